@@ -1,0 +1,149 @@
+/* The types and functions that Python sees. cffi parses this file, so it has
+ * no preprocessor lines: C sources include it through native.h.
+ *
+ * A function that returns an int gives -errno on failure. */
+
+/* ---- What the child does between clone and exec ---- */
+
+enum {
+    AC_CLOSE_OTHERS = 0x1,  /* close what is above 2 and not a target */
+    AC_TETHER = 0x2,        /* die with the parent */
+    AC_NEW_GROUP = 0x4,     /* a new session too, if there is a controlling terminal */
+    AC_NEW_SESSION = 0x8,
+    AC_JOIN_GROUP = 0x10,   /* setpgid(0, pgid) */
+    AC_TERMINAL = 0x20,     /* descriptor 0 becomes the controlling terminal */
+    AC_INHERIT_MASK = 0x40, /* signal_mask is filled in from the calling thread */
+    AC_CHDIR = 0x80,
+    AC_SET_UMASK = 0x100,
+    AC_SET_NICE = 0x200,
+    AC_SET_GROUPS = 0x400,
+    AC_SET_GID = 0x800,
+    AC_SET_UID = 0x1000
+};
+
+enum {
+    AC_FROM_PATH = -1,   /* as a source: open the next path with open_flags */
+    AC_FROM_STDOUT = -2, /* as a source: whatever descriptor 1 becomes */
+    AC_HOLD = -1         /* as a target: keep the source while paths are opened */
+};
+
+struct ac_move {
+    int32_t source, target, open_flags;
+};
+
+struct ac_limit {
+    uint64_t resource, soft, hard;
+};
+
+/* The plan is followed by `data_size` bytes without pointers, so that it can be
+ * copied to the keeper: limits, moves, groups, and then NUL-terminated strings
+ * (program, search path, directory, the moves' paths, arguments, environment). */
+struct ac_plan {
+    uint64_t signal_mask;  /* bit n-1 blocks signal n in the program */
+    uint64_t keep_ignored; /* signals that stay ignored if they are now */
+    uint64_t lane_cookie;  /* SO_COOKIE of lane_fd; 0 where no lane is used */
+    uint64_t data_size;
+    uint32_t flags;
+    uint32_t limit_count, move_count, group_count, argument_count, variable_count;
+    uint32_t uid, gid, umask;
+    int32_t nice, pgid, parent;
+    int32_t report_fd; /* a close-on-exec pipe, or -1 */
+    int32_t lane_fd, lane_floor;
+};
+
+enum {
+    AC_STEP_NONE,
+    AC_STEP_LANE,
+    AC_STEP_DESCRIPTOR, /* index: the move */
+    AC_STEP_OPEN,       /* index: the move */
+    AC_STEP_GROUP,
+    AC_STEP_TERMINAL,
+    AC_STEP_CHDIR,
+    AC_STEP_NICE,
+    AC_STEP_LIMIT, /* index: the limit */
+    AC_STEP_GROUPS,
+    AC_STEP_GID,
+    AC_STEP_UID,
+    AC_STEP_SIGNALS,
+    AC_STEP_EXEC,
+    AC_STEP_INTERPRETER, /* detail: its path, or empty for a binary's loader */
+    AC_STEP_SUBREAPER,
+    AC_STEP_PROC,
+    AC_STEP_KEEPER,
+    AC_STEP_FORK
+};
+
+struct ac_report {
+    int32_t step, error, index;
+    char detail[256];
+};
+
+/* One mapping: a guard page, the child's stack, this header, the plan's data,
+ * and room for the child to build argv and envp. */
+struct ac_block {
+    size_t capacity;  /* bytes after this header */
+    int32_t sharing;  /* the kernel zeroes this when the child has exec'd or died */
+    int32_t received; /* the child has emptied its lane */
+    int32_t pid, pidfd;
+    struct ac_report report;
+    struct ac_plan plan;
+};
+
+/* ---- Launching ---- */
+
+enum { AC_CLONE3, AC_CLONE, AC_VFORK };
+enum { AC_LANE_CAPACITY = 32 };
+
+struct ac_waiter;
+
+struct ac_block *ac_block_new(size_t capacity);
+int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings);
+int ac_block_free(struct ac_block *block);
+int ac_can_share_memory(uint32_t flags);
+int ac_launch(struct ac_block *block, int backend);
+int ac_launch_in_thread(struct ac_block *block, int event_fd, struct ac_waiter **waiter);
+int ac_waiter_finished(struct ac_waiter *waiter);
+void ac_waiter_join(struct ac_waiter *waiter);
+uint64_t ac_lane_cookie(int fd);
+int ac_lane_send(struct ac_block *block, int fd, uint64_t cookie);
+void ac_lane_drain(int fd, uint64_t cookie);
+
+/* ---- Probing ---- */
+
+enum { AC_HAS_PIDFD = 1, AC_HAS_CLONE3 = 2, AC_HAS_GROUP_SIGNAL = 4, AC_HAS_CLOSE_RANGE = 8 };
+enum { AC_HAS_TETHER = 1, AC_HAS_SUBREAPER = 2, AC_HAS_EXIT_INFO = 4 };
+
+int ac_probe_calls(void);
+int ac_probe_child(int with_pidfd);
+
+/* ---- Waiting and signalling ---- */
+
+struct ac_exit {
+    int32_t status; /* as waitpid gives it */
+    int64_t user_us, system_us;
+    int64_t max_rss_kib; /* -1 where it may be the parent's */
+};
+
+int ac_pidfd_open(int pid);
+int ac_pidfd_signal(int pidfd, int signal, int to_group);
+int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
+int ac_exit_info(int pidfd);
+int ac_hung_up(int fd);
+ssize_t ac_write(int fd, const char *data, size_t size);
+
+/* ---- A parent that reaps for us: the keeper, or the fork server ----
+ *
+ * It sends these on a SOCK_SEQPACKET socket: STARTED (with the child's pidfd, if
+ * it has one) or FAILED, then EXITED, then EMPTY. It receives signal numbers,
+ * each an int32_t. */
+
+enum { AC_STARTED = 1, AC_FAILED, AC_EXITED, AC_EMPTY };
+
+struct ac_message {
+    int32_t kind, pid;
+    struct ac_exit exit;
+    struct ac_report report;
+};
+
+int ac_message_receive(int fd, struct ac_message *message, int *pidfd);
+int ac_request_signal(int fd, int32_t signal);

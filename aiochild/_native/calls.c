@@ -1,0 +1,129 @@
+/* The system calls that Python lacks, or lacks in some builds. None blocks. */
+#include "native.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+int ac_pidfd_open(int pid)
+{
+    return (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
+}
+
+int ac_pidfd_signal(int pidfd, int signal, int to_group)
+{
+    long flags = to_group ? AC_SIGNAL_PROCESS_GROUP : 0;
+    return (int)RAW(AC_SYS_PIDFD_SEND_SIGNAL, pidfd, signal, 0, flags);
+}
+
+/* A call that exists rejects a bad argument differently from one that is missing
+ * or filtered. A shortage says nothing about the kernel, so it is an error. */
+int ac_probe_calls(void)
+{
+    int found = RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) == 0 ? AC_HAS_CLOSE_RANGE : 0;
+    int self = ac_pidfd_open(getpid());
+    if (self == -EMFILE || self == -ENFILE || self == -ENOMEM || self == -EAGAIN)
+        return self;
+    if (self < 0)
+        return found;
+    siginfo_t info;
+    long waited = RAW(SYS_waitid, AC_P_PIDFD, self, &info, WEXITED | WNOHANG, 0);
+    close(self);
+    if (waited != -ECHILD || ac_pidfd_signal(-1, 0, 0) != -EBADF)
+        return found;
+    if (AC_TRAMPOLINE && RAW(AC_SYS_CLONE3, 0, 0) == -EINVAL)
+        found |= AC_HAS_CLONE3;
+    if (ac_pidfd_signal(-1, 0, 1) == -EBADF)
+        found |= AC_HAS_GROUP_SIGNAL;
+    return found | AC_HAS_PIDFD;
+}
+
+/* The kernel counts the parent's peak as the child's, so only a figure clearly
+ * above it is the child's own. Its counters are approximate: hence the margin. */
+static int64_t own_peak(long peak)
+{
+    struct rusage self;
+    if (getrusage(RUSAGE_SELF, &self) < 0)
+        return -1;
+    return peak > self.ru_maxrss + self.ru_maxrss / 16 + 1024 ? peak : -1;
+}
+
+/* Returns 1 if the child has exited, else 0. With no pidfd it goes by number. */
+int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result)
+{
+    siginfo_t info = {0};
+    struct ac_rusage usage = {0};
+    long options = WEXITED | WNOHANG | (leave_unreaped ? WNOWAIT : 0);
+    long error = pidfd < 0 ? -EBADF : RAW(SYS_waitid, AC_P_PIDFD, pidfd, &info, options, &usage);
+    if (error < 0 && error != -ECHILD) /* also for a filter installed since the probe */
+        error = RAW(SYS_waitid, P_PID, pid, &info, options, &usage);
+    if (error < 0)
+        return (int)error;
+    if (info.si_code == CLD_EXITED)
+        result->status = (info.si_status & 0xff) << 8;
+    else if (info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED)
+        result->status = info.si_status | (info.si_code == CLD_DUMPED ? 0x80 : 0);
+    else
+        return 0;
+    ac_copy_usage(result, &usage);
+    result->max_rss_kib = own_peak(usage.max_rss_kib);
+    return 1;
+}
+
+int ac_hung_up(int fd)
+{
+    struct pollfd entry = {.fd = fd};
+    while (poll(&entry, 1, 0) < 0 && errno == EINTR) {
+    }
+    return (entry.revents & POLLHUP) != 0;
+}
+
+/* The wait status of a process that someone else reaped: -EAGAIN until the kernel
+ * has stored it, and -ENOSYS if it never will. */
+int ac_exit_info(int pidfd)
+{
+    enum { INFO_EXIT = 8 };
+    const unsigned long get_info = 0xC040FF0B;
+    struct {
+        uint64_t mask;
+        uint32_t unused[13];
+        int32_t status;
+    } info = {.mask = INFO_EXIT};
+    int final = ac_hung_up(pidfd); /* asked first: the status is stored before the hang-up */
+    long result = RAW(SYS_ioctl, pidfd, get_info, &info);
+    if (result == 0 && info.mask & INFO_EXIT)
+        return info.status;
+    return !final && (result == 0 || result == -ESRCH) ? -EAGAIN : -ENOSYS;
+}
+
+/* write(2) without SIGPIPE, which would end a host that does not ignore it. */
+ssize_t ac_write(int fd, const char *data, size_t size)
+{
+    sigset_t only_pipe, previous;
+    sigemptyset(&only_pipe);
+    sigaddset(&only_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &only_pipe, &previous);
+    long result = RAW(SYS_write, fd, data, size);
+    if (result == -EPIPE)
+        sigtimedwait(&only_pipe, NULL, &(struct timespec){0, 0});
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return result;
+}
+
+/* Returns the size of the message, or 0 at the end. */
+int ac_message_receive(int fd, struct ac_message *message, int *pidfd)
+{
+    long result;
+    *pidfd = -1;
+    do { /* A peer that left requests unread resets us, ahead of its last messages. */
+        size_t count = 1;
+        result = ac_receive_rights(fd, message, sizeof *message, pidfd, &count);
+    } while (result == -ECONNRESET);
+    return (int)result;
+}
+
+int ac_request_signal(int fd, int32_t signal)
+{
+    return (int)ac_send_rights(fd, &signal, sizeof signal, NULL, 0);
+}

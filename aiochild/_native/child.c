@@ -1,0 +1,151 @@
+/* The child, from clone to exec.
+ *
+ * It runs beside the parent, in the parent's memory and with its thread pointer.
+ * So: raw system calls only, no writes outside the block, and every signal
+ * blocked until the parent's handlers are gone. docs/internals.md has the rules. */
+#include "native.h"
+
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#ifdef SYS_setresuid32 /* on 32-bit CPUs the plain calls take 16-bit ids */
+enum { SET_GROUPS = SYS_setgroups32, SET_GID = SYS_setresgid32, SET_UID = SYS_setresuid32 };
+#else
+enum { SET_GROUPS = SYS_setgroups, SET_GID = SYS_setresgid, SET_UID = SYS_setresuid };
+#endif
+
+_Noreturn void ac_fail(struct ac_block *block, int step, long result, int index)
+{
+    block->report.error = (int32_t)-result;
+    block->report.index = index;
+    block->report.step = step;
+    if (block->plan.report_fd >= 0)
+        RAW(SYS_write, block->plan.report_fd, &block->report, sizeof block->report);
+    ac_exit_now(127);
+}
+
+static void tether(const struct ac_plan *plan)
+{
+    /* Some sandboxes refuse this. features() says so, and the child still runs. */
+    if (!(plan->flags & AC_TETHER) || RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) < 0)
+        return;
+    /* The parent may have died first. It shows as 0 from a new PID namespace. */
+    long parent = RAW(SYS_getppid);
+    if (parent > 0 && parent != plan->parent)
+        ac_exit_now(127);
+}
+
+static void reset_handlers(struct ac_block *block)
+{
+    /* The kernel's struct sigaction starts with the handler; all zeros is SIG_DFL. */
+    static const unsigned long to_default[8];
+    unsigned long current[8];
+    for (int signal = 1; signal <= 64; signal++) {
+        if (signal == SIGKILL || signal == SIGSTOP)
+            continue;
+        if (block->plan.keep_ignored >> (signal - 1) & 1 &&
+            RAW(SYS_rt_sigaction, signal, 0, current, 8) == 0 &&
+            current[0] <= (unsigned long)SIG_IGN)
+            continue;
+        long result = RAW(SYS_rt_sigaction, signal, to_default, 0, 8);
+        if (result != -EINVAL) /* emulators keep some signals for themselves */
+            ac_check(block, AC_STEP_SIGNALS, result, 0);
+    }
+}
+
+static int has_controlling_terminal(void)
+{
+    long fd = ac_open("/dev/tty", O_RDONLY | O_NONBLOCK);
+    if (fd >= 0)
+        RAW(SYS_close, fd);
+    return fd >= 0;
+}
+
+/* Returns whether the child now leads a session. */
+static int choose_group(struct ac_block *block)
+{
+    uint32_t flags = block->plan.flags;
+    /* A background group that touches the terminal is stopped, and would hang.
+     * In a session of its own it gets an error instead. */
+    int session = flags & AC_NEW_SESSION || (flags & AC_NEW_GROUP && has_controlling_terminal());
+    if (session)
+        ac_check(block, AC_STEP_GROUP, RAW(SYS_setsid), 0);
+    else if (flags & AC_NEW_GROUP)
+        ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, 0), 0);
+    if (flags & AC_JOIN_GROUP)
+        ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, block->plan.pgid), 0);
+    if (flags & AC_TERMINAL)
+        ac_check(block, AC_STEP_TERMINAL, RAW(SYS_ioctl, 0, TIOCSCTTY, 0), 0);
+    return session;
+}
+
+/* A new session is scheduled as a group of its own, at nice 0. */
+static void set_autogroup_nice(int nice)
+{
+    long fd = ac_open("/proc/self/autogroup", O_WRONLY);
+    if (fd < 0)
+        return;
+    char text[8], *end = text;
+    if (nice < 0)
+        *end++ = '-';
+    end = ac_format_number(end, nice < 0 ? -nice : nice);
+    /* The kernel allows one unprivileged change every 100 ms, machine-wide. */
+    for (int tries = 0; tries < 10 && RAW(SYS_write, fd, text, end - text) == -EAGAIN; tries++)
+        ac_sleep_us(25000);
+    RAW(SYS_close, fd);
+}
+
+static void add_nice(struct ac_block *block, int leads_session)
+{
+    long inverted = ac_check(block, AC_STEP_NICE, RAW(SYS_getpriority, PRIO_PROCESS, 0), 0);
+    long nice = 20 - inverted + block->plan.nice;
+    nice = nice > 19 ? 19 : nice < -20 ? -20 : nice;
+    ac_check(block, AC_STEP_NICE, RAW(SYS_setpriority, PRIO_PROCESS, 0, nice), 0);
+    if (leads_session)
+        set_autogroup_nice((int)nice);
+}
+
+/* Never reached in shared memory: see ac_can_share_memory. */
+static void change_identity(struct ac_block *block)
+{
+    const struct ac_plan *plan = &block->plan;
+    if (plan->flags & AC_SET_GROUPS)
+        ac_check(block, AC_STEP_GROUPS, RAW(SET_GROUPS, plan->group_count, ac_groups(block)), 0);
+    if (plan->flags & AC_SET_GID)
+        ac_check(block, AC_STEP_GID, RAW(SET_GID, plan->gid, plan->gid, plan->gid), 0);
+    if (plan->flags & AC_SET_UID)
+        ac_check(block, AC_STEP_UID, RAW(SET_UID, plan->uid, plan->uid, plan->uid), 0);
+    tether(plan); /* the change cleared the parent-death signal */
+}
+
+int ac_child_main(void *argument)
+{
+    struct ac_block *block = argument;
+    const struct ac_plan *plan = &block->plan;
+    const char *program = (const char *)(ac_groups(block) + plan->group_count);
+    const char *search = ac_next_string(program);
+    const char *directory = ac_next_string(search);
+
+    if (plan->lane_cookie)
+        ac_take_lane(block);
+    tether(plan);
+    if (plan->flags & AC_SET_UMASK)
+        RAW(SYS_umask, plan->umask);
+    const char *arguments = ac_place_descriptors(block, ac_next_string(directory));
+    int leads_session = choose_group(block);
+    if (plan->flags & AC_CHDIR)
+        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
+    if (plan->flags & AC_SET_NICE)
+        add_nice(block, leads_session);
+    for (uint32_t i = 0; i < plan->limit_count; i++) {
+        const struct ac_limit *limit = &ac_limits(block)[i];
+        long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
+        ac_check(block, AC_STEP_LIMIT, result, (int)i);
+    }
+    if (plan->flags & (AC_SET_GROUPS | AC_SET_GID | AC_SET_UID))
+        change_identity(block);
+    reset_handlers(block);
+    ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(plan->signal_mask, 0), 0);
+    ac_exec(block, program, search, arguments);
+}

@@ -1,0 +1,84 @@
+"""Compiles the C core. It runs at build time, and is not part of the wheel."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Sequence
+from pathlib import Path
+
+SOURCES = Path(__file__).parent
+KEEPER = "aiochild-keeper"
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+_COMMON = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", f"-I{SOURCES}"]
+# These come after the user's flags, so that nothing can put a library call into the child.
+_NO_LIBC = [
+    "-ffreestanding",
+    "-fno-stack-protector",
+    "-fno-sanitize=all",
+    "-fno-lto",
+    "-U_FORTIFY_SOURCE",
+]
+
+
+class Compiler:
+    """Builds into one folder, with `CC` and `CFLAGS` unless told otherwise."""
+
+    def __init__(self, folder: Path, command: Sequence[str] = ()) -> None:
+        self.folder = folder
+        program = list(command) or shlex.split(os.environ.get("CC", "")) or [_find_compiler()]
+        self._command = [*program, *_COMMON, *shlex.split(os.environ.get("CFLAGS", ""))]
+
+    def build(self, name: str, *arguments: str | Path) -> Path:
+        output = self.folder / name
+        subprocess.run([*self._command, *arguments, "-o", output], check=True)
+        return output
+
+    def child_objects(self) -> list[Path]:
+        """All that runs between clone and exec."""
+        return [
+            self.build(f"{name}.o", *_NO_LIBC, "-c", SOURCES / f"{name}.c")
+            for name in ("child", "descriptors", "exec", "rights")
+        ]
+
+    def keeper(self, child_objects: Sequence[Path]) -> Path:
+        macros = self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
+        link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else []
+        sources = [SOURCES / "keeper.c", SOURCES / "tree.c"]
+        return self.build(KEEPER, *_NO_LIBC, *sources, *child_objects, *link, "-s")
+
+    def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
+        """Links the parent's side and the child's with the given sources."""
+        parent = [SOURCES / "launch.c", SOURCES / "calls.c"]
+        return self.build(name, *arguments, *parent, *child_objects, "-pthread")
+
+    def extension(self, child_objects: Sequence[Path]) -> Path:
+        import cffi
+
+        headers = Path(sysconfig.get_path("include"))
+        if not (headers / "Python.h").exists():
+            raise RuntimeError(
+                f"building aiochild needs Python.h, which is not in {headers}: "
+                "install Python's headers (python3-dev or python3-devel)"
+            )
+        builder = cffi.FFI()
+        builder.cdef((SOURCES / "api.h").read_text())
+        builder.set_source("aiochild._native._core", '#include "native.h"')
+        glue = self.folder / "_core.c"
+        builder.emit_c_code(str(glue))
+        if FREE_THREADED:
+            name, abi = "_core" + sysconfig.get_config_var("EXT_SUFFIX"), []
+        else:
+            name, abi = "_core.abi3.so", ["-DPy_LIMITED_API=0x030b0000"]
+        return self.with_core(name, child_objects, "-shared", *abi, "-isystem", headers, glue)
+
+
+def _find_compiler() -> str:
+    for name in ("cc", "gcc", "clang"):
+        if shutil.which(name):
+            return name
+    raise RuntimeError("building aiochild needs a C compiler: install gcc or clang, or set CC")

@@ -1,0 +1,86 @@
+/* Finding and executing the program. The rules of child.c apply. */
+#include "native.h"
+
+#include <limits.h>
+
+static const char *list_strings(const char **list, const char *string, uint32_t count)
+{
+    for (; count; count--, string = ac_next_string(string))
+        *list++ = string;
+    *list = 0;
+    return string;
+}
+
+/* Writes the next place to try into `path`, and moves `*search` on (to NULL at
+ * the end). Returns 0 if that place is too long to exist. */
+static int next_candidate(char *path, const char **search, const char *program)
+{
+    size_t size = 0;
+    const char *at = *search;
+    for (; *at && *at != ':'; at++)
+        if (size < PATH_MAX)
+            path[size++] = *at;
+    *search = *at ? at + 1 : 0;
+    if (size && size < PATH_MAX)
+        path[size++] = '/';
+    while (size < PATH_MAX)
+        if (!(path[size++] = *program++))
+            return 1;
+    return 0;
+}
+
+/* A file that was just written may still be open in some other fork. */
+static long exec_patiently(const char *path, const char **argv, const char **envp)
+{
+    long result = RAW(SYS_execve, path, argv, envp);
+    for (int tries = 0; result == -ETXTBSY && tries < 100; tries++) {
+        ac_sleep_us(tries < 10 ? 1000 : 10000);
+        result = RAW(SYS_execve, path, argv, envp);
+    }
+    return result;
+}
+
+/* execve said ENOENT of a file that exists, so what is missing is its interpreter. */
+static _Noreturn void blame_interpreter(struct ac_block *block, const char *path)
+{
+    char head[sizeof block->report.detail], *out = block->report.detail;
+    long fd = ac_open(path, O_RDONLY | O_NONBLOCK);
+    long size = fd < 0 ? 0 : RAW(SYS_read, fd, head, sizeof head);
+    if (size > 2 && head[0] == '#' && head[1] == '!') {
+        long at = 2;
+        while (at < size && (head[at] == ' ' || head[at] == '\t'))
+            at++;
+        while (at < size && head[at] != ' ' && head[at] != '\t' && head[at] != '\n')
+            *out++ = head[at++];
+    }
+    *out = 0;
+    ac_fail(block, AC_STEP_INTERPRETER, -ENOENT, 0);
+}
+
+/* `search` is empty for a program that is named by its path. */
+_Noreturn void ac_exec(struct ac_block *block, const char *program, const char *search,
+                       const char *arguments)
+{
+    const struct ac_plan *plan = &block->plan;
+    size_t words = (size_t)(plan->data_size + sizeof(char *) - 1) / sizeof(char *);
+    const char **argv = (const char **)(block + 1) + words;
+    const char **envp = argv + plan->argument_count + 1;
+    list_strings(envp, list_strings(argv, arguments, plan->argument_count), plan->variable_count);
+
+    char path[PATH_MAX];
+    long error = -ENOENT;
+    for (const char *rest = search; rest;) {
+        long result = -ENAMETOOLONG;
+        if (next_candidate(path, &rest, program))
+            result = exec_patiently(path, argv, envp);
+        if (result == -EACCES || !*search)
+            error = result;
+        else if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP &&
+                 result != -ENAMETOOLONG && result != -ESTALE)
+            ac_fail(block, AC_STEP_EXEC, result, 0);
+    }
+    for (const char *rest = search; rest && error == -ENOENT;)
+        if (next_candidate(path, &rest, program) && RAW(SYS_faccessat, AT_FDCWD, path, F_OK) == 0)
+            blame_interpreter(block, path);
+    ac_fail(block, AC_STEP_EXEC, error, 0);
+}

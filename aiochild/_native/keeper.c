@@ -1,0 +1,197 @@
+/* The keeper: a subreaper between the host and a child with contain="tree".
+ *
+ *     aiochild-keeper CONTROL_FD PLAN_FD
+ *
+ * It starts with every signal blocked, runs the plan in a child, reports on the
+ * control socket (see api.h), and exits when it has no descendant left. It has
+ * no libc, so that it starts fast and adds nothing to the child's peak memory. */
+#include "native.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+enum { CONTROL, HOST, CHILD_SIGNALS, REPORT, WATCHED };
+
+static struct pollfd watched[WATCHED];
+static struct ac_message message;
+static int child_fd = -1;
+static int tethered, killing;
+
+static void tell(int kind)
+{
+    struct ac_rusage usage;
+    if (RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage) == 0)
+        ac_copy_usage(&message.exit, &usage);
+    message.kind = kind;
+    size_t count = kind == AC_STARTED && child_fd >= 0;
+    /* If the user has too many descriptors in flight, the news still matters. */
+    if (ac_send_rights(watched[CONTROL].fd, &message, sizeof message, &child_fd, count) < 0)
+        ac_send_rights(watched[CONTROL].fd, &message, sizeof message, 0, 0);
+}
+
+static long need(int step, long result)
+{
+    if (result >= 0)
+        return result;
+    message.report.step = step;
+    message.report.error = (int32_t)-result;
+    tell(AC_FAILED);
+    tell(AC_EMPTY);
+    ac_exit_now(1);
+}
+
+static struct ac_block *read_plan(int fd)
+{
+    long size = need(AC_STEP_KEEPER, RAW(SYS_lseek, fd, 0, SEEK_END));
+    /* Each string has at least one byte, which bounds their number. */
+    struct ac_block *block = ac_map(ac_room((size_t)size, (size_t)size));
+    need(AC_STEP_KEEPER, block ? RAW(SYS_lseek, fd, 0, SEEK_SET) : -ENOMEM);
+    if (need(AC_STEP_KEEPER, RAW(SYS_read, fd, block, size)) != size)
+        need(AC_STEP_KEEPER, -EIO);
+    return block;
+}
+
+static void host_is_gone(void)
+{
+    if (!tethered)
+        ac_exit_now(0);
+    killing = 1;
+    watched[CONTROL].fd = watched[HOST].fd = -1;
+}
+
+static void start_child(struct ac_block *block)
+{
+    uint64_t only_child = (uint64_t)1 << (SIGCHLD - 1);
+    int report[2];
+    need(AC_STEP_SUBREAPER, RAW(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1));
+    need(AC_STEP_PROC, ac_proc_is_ours() ? 0 : -ENOENT);
+    long signals = RAW(SYS_signalfd4, -1, &only_child, sizeof only_child, O_CLOEXEC | O_NONBLOCK);
+    watched[CHILD_SIGNALS].fd = (int)need(AC_STEP_KEEPER, signals);
+    need(AC_STEP_KEEPER, RAW(SYS_pipe2, report, O_CLOEXEC));
+    watched[REPORT].fd = report[0];
+
+    /* A fork of the host may hold the socket open, so watch its pidfd as well. */
+    tethered = block->plan.flags & AC_TETHER;
+    watched[HOST].fd = (int)RAW(AC_SYS_PIDFD_OPEN, block->plan.parent, 0);
+    long parent = RAW(SYS_getppid);
+    if (parent == 0) /* the host is outside our PID namespace */
+        watched[HOST].fd = -1;
+    else if (parent != block->plan.parent)
+        ac_exit_now(0);
+
+    /* Leave the host's group, so that a SIGKILL to that group spares us. A child
+     * that stays in the group has to be born there first. */
+    if (block->plan.flags & (AC_NEW_GROUP | AC_NEW_SESSION))
+        RAW(SYS_setpgid, 0, 0);
+    block->plan.parent = (int32_t)RAW(SYS_getpid);
+    block->plan.report_fd = report[1];
+#if AC_TRAMPOLINE
+    long pid = RAW(SYS_clone, SIGCHLD);
+#else
+    long pid = fork();
+    pid = pid < 0 ? -errno : pid;
+#endif
+    if (pid == 0)
+        ac_child_main(block);
+    message.pid = (int32_t)need(AC_STEP_FORK, pid);
+    RAW(SYS_setpgid, 0, 0);
+
+    struct ac_move keep[WATCHED];
+    for (int i = 0; i < WATCHED; i++)
+        keep[i].source = watched[i].fd;
+    ac_close_others(0, keep, WATCHED, -1);
+    child_fd = (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
+}
+
+static void report_start(void)
+{
+    if (watched[REPORT].fd < 0)
+        return;
+    long size = RAW(SYS_read, watched[REPORT].fd, &message.report, sizeof message.report);
+    RAW(SYS_close, watched[REPORT].fd);
+    watched[REPORT].fd = -1;
+    tell(size > 0 ? AC_FAILED : AC_STARTED);
+}
+
+/* Returns how many it reaped. It is bounded, so that a storm cannot starve requests. */
+static int reap(void)
+{
+    static int child_reaped;
+    char pending[128];
+    RAW(SYS_read, watched[CHILD_SIGNALS].fd, pending, sizeof pending);
+    int count = 0;
+    for (; count < 1024; count++) {
+        int status;
+        long pid = RAW(SYS_wait4, -1, &status, WNOHANG | __WALL, 0);
+        if (pid == 0)
+            break;
+        if (pid < 0) {
+            if (pid == -ECHILD)
+                tell(AC_EMPTY);
+            ac_exit_now(pid != -ECHILD);
+        }
+        if (pid == message.pid && !child_reaped && !WIFSTOPPED(status)) {
+            child_reaped = 1;
+            report_start();
+            message.exit.status = status;
+            tell(AC_EXITED);
+        }
+    }
+    return count;
+}
+
+static void obey(void)
+{
+    int32_t signal;
+    if (RAW(SYS_read, watched[CONTROL].fd, &signal, sizeof signal) != sizeof signal)
+        host_is_gone();
+    else if (signal == SIGKILL)
+        killing = 1;
+    else
+        ac_signal_descendants(signal);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        return 2;
+    for (int i = 0; i < WATCHED; i++)
+        watched[i].events = POLLIN;
+    watched[CONTROL].fd = ac_parse_number(argv[1]);
+    start_child(read_plan(ac_parse_number(argv[2])));
+
+    for (long pause_ms = 0, reaped = 0;;) {
+        /* What resists SIGKILL is tried again less and less often. */
+        pause_ms = reaped || !killing ? 0 : pause_ms < 500 ? pause_ms * 2 + 1 : pause_ms;
+        long pause[2] = {0, pause_ms * 1000000};
+        long ready = RAW(SYS_ppoll, watched, WATCHED, killing || reaped ? pause : 0, 0, 0);
+        if (ready < 0 && ready != -EINTR) {
+            killing = 1; /* we can no longer hear the host */
+            ac_sleep_us(pause_ms * 1000);
+        }
+        if (watched[REPORT].revents)
+            report_start();
+        if (watched[CONTROL].revents)
+            obey();
+        if (watched[HOST].revents)
+            host_is_gone();
+        reaped = reap();
+        if (killing)
+            ac_signal_descendants(SIGKILL);
+    }
+}
+
+#if AC_TRAMPOLINE
+__attribute__((used)) static void enter(long *stack)
+{
+    ac_exit_now(main((int)stack[0], (char **)(stack + 1)));
+}
+
+#ifdef __x86_64__
+__asm__(".text\n.globl _start\n_start: xor %ebp, %ebp\nmov %rsp, %rdi\ncall enter\n");
+#else
+__asm__(".text\n.globl _start\n_start: mov x29, xzr\nmov x0, sp\nbl enter\n");
+#endif
+#endif
