@@ -1,0 +1,1 @@
+"""Probing, launching, process handles and containment. Synchronous; knows no event loop."""

@@ -1,0 +1,91 @@
+"""Why a child did not start, as an `OSError` that names the step and the path."""
+
+from __future__ import annotations
+
+import errno
+import os
+import resource
+from typing import Any, NamedTuple
+
+from .._native import KEEPER, ffi, lib
+from .plan import Plan
+
+_STREAMS = ("stdin", "stdout", "stderr")
+_CAUSES = {
+    errno.EMFILE: "no free descriptor in this process",
+    errno.ENFILE: "no free descriptor on this machine",
+    errno.EAGAIN: "no free process: a limit on processes or threads is reached",
+    errno.ENOMEM: "not enough memory",
+    errno.E2BIG: "the arguments and environment are too long for the kernel",
+    errno.ENOEXEC: "not a program for this machine, and no #! line",
+    errno.ETXTBSY: "the program is still open for writing",
+}
+_STEPS = {
+    lib.AC_STEP_LANE: "cannot hand over the descriptors",
+    lib.AC_STEP_GROUP: "cannot set the process group or session",
+    lib.AC_STEP_TERMINAL: "cannot take the controlling terminal",
+    lib.AC_STEP_NICE: "cannot set nice",
+    lib.AC_STEP_SIGNALS: "cannot reset the signals",
+    lib.AC_STEP_SUBREAPER: "contain='tree' needs a subreaper, which is refused here",
+    lib.AC_STEP_KEEPER: "cannot set up the keeper for contain='tree'",
+    lib.AC_STEP_FORK: "cannot create the process",
+}
+
+
+class Report(NamedTuple):
+    """A copy of `struct ac_report`."""
+
+    step: int
+    error: int
+    position: int
+    detail: bytes
+
+
+def read_report(report: Any) -> Report:
+    return Report(report.step, report.error, report.index, ffi.string(report.detail))
+
+
+def start_error(number: int, what: str, filename: str | bytes) -> OSError:
+    if number in _CAUSES:
+        what = f"{what}; {_CAUSES[number]}"
+    return OSError(number, f"{os.strerror(number)} ({what})", os.fsdecode(filename))
+
+
+def explain(report: Report, plan: Plan) -> OSError:
+    return start_error(report.error, *_blame(report, plan))
+
+
+def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
+    step, program = report.step, os.fsdecode(plan.program)
+    if step == lib.AC_STEP_EXEC:
+        if program == KEEPER:
+            return "cannot execute the keeper for contain='tree'", program
+        if report.error == errno.ENOENT and "/" not in program:
+            return "cannot find the program in PATH", program
+        return "cannot execute the program", program
+    if step == lib.AC_STEP_INTERPRETER:
+        if not report.detail:
+            return "the program exists, but its interpreter or dynamic loader does not", program
+        hint = "; it has CR LF line ends" if report.detail.endswith(b"\r") else ""
+        return f"cannot find the #! interpreter of {program!r}{hint}", report.detail
+    if step == lib.AC_STEP_CHDIR:
+        return "cannot enter the working directory, cwd", plan.cwd
+    if step == lib.AC_STEP_OPEN:
+        stream = _STREAMS[plan.moves[report.position][1]]
+        return f"cannot open the file for {stream}", plan.paths[report.position]
+    if step == lib.AC_STEP_DESCRIPTOR:
+        return f"cannot set up descriptor {plan.moves[report.position][1]}", program
+    if step == lib.AC_STEP_LIMIT:
+        number = plan.limits[report.position][0]
+        known = (n for n, v in vars(resource).items() if n.startswith("RLIMIT_") and v == number)
+        return "cannot set the limit", next(known, f"resource {number}")
+    if step == lib.AC_STEP_GROUPS:
+        what = "cannot set the groups of the user" if "uid" in plan.fields else "cannot set groups"
+        return what, str(plan.fields.get("uid", list(plan.groups)))
+    if step == lib.AC_STEP_GID:
+        return "cannot change to the group", str(plan.fields["gid"])
+    if step == lib.AC_STEP_UID:
+        return "cannot change to the user", str(plan.fields["uid"])
+    if step == lib.AC_STEP_PROC:
+        return "contain='tree' needs /proc, mounted for this PID namespace", "/proc"
+    return _STEPS[step], program
