@@ -1,0 +1,90 @@
+"""A handle on a process that no reuse of its pid can fool."""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import NoReturn, Self
+
+from . import _checks as check
+from ._kernel import fds
+from ._loops import current_loop
+from ._native import lib
+
+
+class PidFd:
+    """Owns one pidfd. Make one with `PidFd.open`, or get one from `Child.pidfd`."""
+
+    _fd: fds.Fd | None
+    _borrowed: bool  # A child's own, which the child goes on using after `close`.
+
+    def __init__(self) -> None:
+        raise TypeError("use PidFd.open(pid)")
+
+    @classmethod
+    def _of(cls, fd: fds.Fd, *, borrowed: bool = False) -> Self:
+        self = object.__new__(cls)
+        self._fd, self._borrowed = fd, borrowed
+        return self
+
+    @classmethod
+    def open(cls, pid: int) -> Self:
+        """A handle on any process. Raises `ProcessLookupError` if there is none."""
+        check.integer("pid", pid, 1, check.INT_MAX)
+        with fds.lock:
+            number = lib.ac_pidfd_open(pid)
+            if number < 0:
+                raise OSError(-number, f"{os.strerror(-number)} (cannot open a pidfd for {pid})")
+            return cls._of(fds.Fd(number))
+
+    def _open_fd(self) -> fds.Fd:
+        if self._fd is None or self._fd.number < 0:
+            raise _Closed(errno.EBADF, "this PidFd is closed")
+        return self._fd
+
+    def fileno(self) -> int:
+        return self._open_fd().number
+
+    def send_signal(self, sig: int) -> None:
+        """Signals that one process. Raises `ProcessLookupError` once it has been reaped."""
+        number = check.signal_number("sig", sig, lowest=0)
+        with fds.lock:
+            fds.checked(lib.ac_pidfd_signal(self.fileno(), number, False))
+
+    async def wait(self) -> None:
+        """Returns when the process has exited. It does not reap."""
+        with self.dup() as own:  # so that any number of tasks can wait, and `close` is safe
+            await current_loop().until_ready(own.fileno())
+
+    def dup(self) -> Self:
+        with fds.lock:
+            return self._of(self._open_fd().dup())
+
+    def detach(self) -> int:
+        """Returns a descriptor that is now the caller's to close, and closes this object."""
+        with fds.lock:
+            fd = self._open_fd().dup() if self._borrowed else self._open_fd()
+            self._fd = None
+            return fd.detach()
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None and not self._borrowed:
+            fd.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a PidFd cannot be pickled or copied: use dup()")
+
+    def __repr__(self) -> str:
+        number = -1 if self._fd is None else self._fd.number
+        return f"<PidFd {number if number >= 0 else 'closed'}>"
+
+
+class _Closed(OSError, ValueError):
+    """Files raise `ValueError` once closed, and sockets `OSError`."""

@@ -1,0 +1,67 @@
+"""One suite for every loop and backend, in which any leak fails the test."""
+
+import gc
+import importlib.util
+
+import hypothesis
+import pytest
+
+import aiochild
+from tests.support import leaks
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=25,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+LOOPS = {
+    "asyncio": ("asyncio", {"use_uvloop": False}),
+    "uvloop": ("asyncio", {"use_uvloop": True}),
+    "trio": ("trio", {}),
+}
+
+
+@pytest.fixture(params=LOOPS)
+def loop_name(request):
+    """For a test that runs a loop itself, perhaps in another interpreter."""
+    if importlib.util.find_spec(request.param) is None:
+        pytest.skip(f"{request.param} is not installed")
+    return request.param
+
+
+@pytest.fixture
+def anyio_backend(loop_name):
+    return LOOPS[loop_name]
+
+
+@pytest.fixture(params=["clone3", "clone", "vfork"])
+def backend(request, monkeypatch):
+    """Forces each backend in turn, here and in the interpreters that the test starts."""
+    monkeypatch.setenv("AIOCHILD_BACKEND", request.param)
+    try:
+        aiochild.features()
+    except OSError as error:
+        pytest.skip(str(error))
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def nothing_leaks(monkeypatch):
+    """Compares descriptors, threads and processes before and after."""
+    watch = leaks.Watch()
+    monkeypatch.setenv(leaks.MARK, watch.mark)
+    gc.disable()  # so that the collector cannot tidy up a leak for us
+    yield watch
+    try:
+        watch.assert_clean()
+    finally:
+        gc.enable()
+
+
+def pytest_sessionstart():
+    leaks.warm_up()

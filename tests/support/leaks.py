@@ -1,0 +1,73 @@
+"""Finds the descriptors, threads and processes that a test leaves."""
+
+import asyncio
+import os
+import signal
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from tests.support import SLOWDOWN
+from tests.support.processes import children, is_alive, pids, stat, wait_until
+
+# Every process that a test starts inherits this variable, so even orphans can be traced.
+MARK = "AIOCHILD_TEST_MARK"
+
+
+def descriptors():
+    found = {}
+    for name in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):  # the listing's own
+            found[int(name)] = os.readlink(f"/proc/self/fd/{name}")
+    return found
+
+
+def threads():
+    """All but trio's, which it keeps for reuse."""
+    cached = {thread.native_id for thread in threading.enumerate() if "Trio" in thread.name}
+    return set(map(int, os.listdir("/proc/self/task"))) - cached
+
+
+def warm_up():
+    """libuv keeps one pipe for good, from its first loop on."""
+    with suppress(ImportError):
+        import uvloop
+
+        uvloop.run(asyncio.sleep(0))
+
+
+class Watch:
+    def __init__(self):
+        self.mark = uuid.uuid4().hex
+        self._descriptors = descriptors()
+        self._threads = threads()
+        self._children = set(children())
+
+    def marked(self):
+        """The live processes that descend from this test."""
+        needle, found = f"{MARK}={self.mark}".encode(), []
+        for pid in pids():
+            with suppress(OSError):
+                if pid != os.getpid() and needle in Path(f"/proc/{pid}/environ").read_bytes():
+                    found.append(pid)
+        return [pid for pid in found if is_alive(pid)]
+
+    def new_descriptors(self):
+        return dict(descriptors().items() - self._descriptors.items())
+
+    def assert_clean(self):
+        unreaped = {pid: stat(pid)[0] for pid in set(children()) - self._children}
+        wait_until(lambda: not self.marked(), 2 * SLOWDOWN)
+        survivors = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in self.marked()}
+        for pid in survivors:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: threads() <= self._threads, 2 * SLOWDOWN)
+        left = {
+            "children": unreaped,
+            "descendants": survivors,
+            "descriptors": self.new_descriptors(),
+            "threads": threads() - self._threads,
+        }
+        assert not any(left.values()), f"the test left {left}"

@@ -1,0 +1,38 @@
+"""Facts about processes, read from /proc and so independent of the library."""
+
+import os
+import time
+from pathlib import Path
+
+
+def stat(pid):
+    """The fields of /proc/PID/stat from the state on, or None."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split() or None
+    except OSError:
+        return None
+
+
+def pids():
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def is_alive(pid):
+    fields = stat(int(pid))
+    return fields is not None and fields[0] not in "ZX"
+
+
+def children():
+    """Ours, zombies included."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return []
+    return [pid for pid in pids() if (stat(pid) or "00")[1] == str(os.getpid())]
+
+
+def wait_until(test, timeout=20):
+    deadline = time.monotonic() + timeout
+    while not test() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return test()
