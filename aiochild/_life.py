@@ -43,6 +43,7 @@ class Life:
     unkillable = False
     closed = False
     feeder: Feeder | None = None
+    on_loop_end: Callable[[], None] | None = None  # in place of `end_now`; perhaps more than once
 
     _exit_seen = False
     _warned = False
@@ -215,6 +216,10 @@ class Life:
         return self.over or self.process.wait_blocking(_DROP_PATIENCE)
 
     def _end_without_loop(self) -> None:
+        (self.on_loop_end or self.end_now)()
+
+    def end_now(self) -> None:
+        """Kills, reaps and releases it, for when its loop is gone."""
         if not self.is_ours or (self.over and self.expired):
             return
         self.expired = self.stopping = True

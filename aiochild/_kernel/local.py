@@ -96,6 +96,7 @@ class LocalProcess(Process):
             self.started = True
         else:
             self.failure = explain(report, plan)
+            self.failed_step = report.step
         return True
 
     def _wait(self, *, leave_unreaped: bool) -> None:

@@ -26,6 +26,7 @@ class Process(ABC):
     pidfd: fds.Fd | None = None
     started = False  # It has exec'd, or was killed on the way.
     failure: OSError | None = None  # Why it could not start.
+    failed_step = 0  # Where: an `AC_STEP_...`. Only a direct child tells.
     exited = False
     status: ExitStatus | None = None
     usage: Usage | None = None
