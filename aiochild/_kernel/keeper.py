@@ -69,6 +69,9 @@ def launch_tree(plan: Plan) -> KeptProcess:
         outer = Plan(_PROGRAM, argv, environment.EMPTY)
         outer.confirm = False
         outer.fields["signal_mask"] = 2**64 - 1
+        # What stays ignored has to pass through the keeper, which itself needs SIGCHLD.
+        ignored = plan.fields.get("keep_ignored", 0)
+        outer.fields["keep_ignored"] = ignored & ~(1 << (signal.SIGCHLD - 1))
         sources = {source for source, _, _ in plan.moves if source >= 0}
         for number in {keepers_end.number, file.number, *sources}:
             outer.move(number, number)
