@@ -1,0 +1,232 @@
+"""The public `ForkServer`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from types import TracebackType
+from typing import Any, Literal, NoReturn, Self, TypedDict, TypeVar, Unpack, overload
+
+from .._child import Child
+from .._command import Word
+from .._errors import ChildFailed, ChildTimeout
+from .._feed import Input
+from .._job import Job
+from .._loops import Condition, current_loop
+from .._options import JobOptions, take
+from .._result import Result
+from .._spawn import Spawning
+from .._stdio import DEVNULL, INHERIT, Pty, Redirect, Routes, check_routes
+from .address import check_address
+from .handshake import check_key
+from .link import Link
+from .request import Request
+from .session import Session
+
+T = TypeVar("T")
+
+_JOB_OPTIONS = tuple(name for name in JobOptions.NAMES if name != "check")
+
+
+class ChildOptions(TypedDict, total=False):
+    stdin: Redirect
+    stdout: Redirect
+    stderr: Redirect
+    pty: Pty
+    cwd: Word | None
+    env: Mapping[str, Word] | Mapping[bytes, Word] | None
+    extra_env: Mapping[str, Word | None] | Mapping[bytes, Word | None] | None
+    pass_fds: Iterable[int] | Mapping[int, int]
+    umask: int | None
+    nice: int | None
+    rlimits: Mapping[int, int | tuple[int, int]] | None
+    contain: Literal["auto", "process", "group"]
+    stop_signal: int
+    grace: float
+    linger: float | None
+
+
+class CallOptions(ChildOptions, total=False):
+    timeout: float | None
+    idle_timeout: float | None
+    input: Input | None
+    text: bool
+    encoding: str | None
+    errors: str
+    max_output: int | None
+    on_stdout: Callable[[Any], object] | None
+    on_stderr: Callable[[Any], object] | None
+
+
+class ForkServer:
+    """Runs each function in a new process, forked from a server that lives for the block.
+
+    The server imports the modules in `preload` once, for all its children. With an `address`
+    and an `authkey`, other processes of this user can share it through `connect`.
+    It is not a sandbox: results are unpickled in the caller.
+    """
+
+    _session: Session | None = None
+    _entered = False
+    _connects = False
+
+    def __init__(
+        self,
+        preload: Iterable[str] = (),
+        *,
+        address: Word | None = None,
+        authkey: bytes | None = None,
+    ) -> None:
+        self._preload = _check_preload(preload)
+        self._address = None if address is None else check_address(address)
+        if address is not None and authkey is None:
+            raise ValueError("a shared server needs an authkey, such as os.urandom(32)")
+        self._key = os.urandom(32) if authkey is None else check_key(authkey)
+
+    @classmethod
+    def connect(cls, address: Word, *, authkey: bytes) -> Self:
+        """A client of the server at `address`. Entering its block connects."""
+        self = cls(address=check_address(address), authkey=check_key(authkey))
+        self._connects = True
+        return self
+
+    # ---- The block
+
+    async def __aenter__(self) -> Self:
+        if self._entered and (self._session is None or self._session.owner == os.getpid()):
+            raise RuntimeError("this ForkServer is already in use")
+        session = Session(current_loop(), self._opener())
+        self._entered, self._session = True, None
+        try:
+            await session.loop.checkpoint()
+            if warning := (await session.open()).warning:
+                warnings.warn(warning, RuntimeWarning, stacklevel=2)
+        except BaseException as error:
+            self._entered = False
+            await session.close(error)
+            raise
+        self._session = session
+        return self
+
+    def _opener(self) -> Callable[[Link], Coroutine[Any, Any, None]]:
+        key, preload, address = self._key, self._preload, self._address
+        if self._connects and address is not None:
+            return lambda link: link.connect(key, address)
+        return lambda link: link.start(key, preload, address)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        session, self._session = self._session, None
+        self._entered = False
+        if session is not None and session.owner == os.getpid():
+            await session.close(error)
+
+    async def _current_session(self) -> Session:
+        session, loop = self._session, current_loop()
+        if session is None:
+            raise RuntimeError("this ForkServer is not running: use it inside `async with`")
+        if session.owner != os.getpid():
+            raise RuntimeError("this ForkServer belongs to the process that forked this one")
+        if loop.native is not session.loop.native:
+            raise RuntimeError("this ForkServer belongs to another event loop")
+        await loop.raise_if_cancelled()
+        return session
+
+    # ---- Children
+
+    @overload
+    async def call(
+        self,
+        function: Callable[..., Coroutine[Any, Any, T]],
+        /,
+        *args: Any,
+        **options: Unpack[CallOptions],
+    ) -> T: ...
+    @overload
+    async def call(
+        self, function: Callable[..., T], /, *args: Any, **options: Unpack[CallOptions]
+    ) -> T: ...
+    async def call(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        """Returns `function(*args)` from a new process, or raises what it raised.
+
+        A crash is `ChildFailed`, and a timeout `ChildTimeout`. However it ends, nothing is
+        left running. Keywords for the function go through `functools.partial`.
+        """
+        settings = JobOptions(**take(options, _JOB_OPTIONS))
+        routes = settings.routes(*_streams(options))
+        session = await self._current_session()
+        job = Job(Condition(session.loop), settings)
+        request = Request(function, args, options, wants_reply=True)
+        try:
+            life = await session.start(job.changed, request, routes, job.time_left)
+            if life is None:
+                raise _never_sent(request, settings.timeout or 0.0)
+            job.add(life)
+            await job.wait()
+            has_reply = request.has_reply()
+        except BaseException as error:
+            await job.close(error)
+            raise
+        finally:
+            request.close()
+        await job.close(None)
+        result = job.result(life).check()
+        if not has_reply:
+            raise ChildFailed(result, "exited with code 0 before the function returned")
+        return request.outcome()
+
+    def spawn(
+        self, function: Callable[..., object], /, *args: Any, **options: Unpack[ChildOptions]
+    ) -> Spawning:
+        """Starts `function(*args)` as an ordinary `Child`. Use it as you would `aiochild.spawn`.
+
+        The value is dropped. An exception is printed on the child's stderr, and its status is 1.
+        """
+        rest = dict(options)
+        routes = check_routes(*_streams(rest))
+        return Spawning(self._open_child(Request(function, args, rest, wants_reply=False), routes))
+
+    async def _open_child(self, request: Request, routes: Routes) -> Child:
+        session = await self._current_session()
+        try:
+            life = await session.start(Condition(session.loop), request, routes, lambda: None)
+        finally:
+            request.close()
+        assert life is not None
+        return Child._of(life)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a ForkServer cannot be pickled or copied: share it with an address")
+
+    def __repr__(self) -> str:
+        role = "client of" if self._connects else "at"
+        where = "" if self._address is None else f" {role} {self._address!r}"
+        return f"<ForkServer{where}, {'not running' if self._session is None else 'running'}>"
+
+
+def _check_preload(preload: object) -> tuple[str, ...]:
+    if isinstance(preload, (str, bytes)) or not isinstance(preload, Iterable):
+        raise TypeError(f"preload must be a list of module names, not {type(preload).__name__}")
+    names = tuple(preload)
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"preload takes the names of modules, not a {type(name).__name__}")
+    return tuple(map(str.__str__, names))
+
+
+def _streams(options: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
+    pop = options.pop
+    return pop("stdin", DEVNULL), pop("stdout", INHERIT), pop("stderr", INHERIT), pop("pty", False)
+
+
+def _never_sent(request: Request, timeout: float) -> ChildTimeout:
+    nothing: Any = None
+    result = Result(request.command, 0, None, nothing, nothing, timeout, None, timed_out=True)
+    trouble = f"timed out after {timeout:g} s, waiting for the fork server"
+    return ChildTimeout(dataclasses.replace(result, _trouble=trouble, _timeout=timeout))

@@ -1,0 +1,98 @@
+"""Admits the clients of a shared server. It never waits for one."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from . import handshake, wire
+from .address import Listener, peer_pid
+from .events import Events
+from .handshake import AuthenticationError, Handshake
+
+_PAUSE = 0.05
+
+
+@dataclass
+class _Stranger:
+    handshake: Handshake
+    deadline: float
+    answer: bytes = b""
+
+
+class Door:
+    """`admit` takes over each connection that has proved the key."""
+
+    def __init__(
+        self, events: Events, listener: Listener, key: bytes, admit: Callable[[int], None]
+    ) -> None:
+        self._events = events
+        self._listener = listener
+        self._key = key
+        self._admit = admit
+        self._strangers: dict[int, _Stranger] = {}  # the oldest first
+        self._reopens_at: float | None = None
+        events.watch(listener.socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.socket.accept()
+        except BlockingIOError:
+            return
+        except OSError:  # We are out of descriptors, and it would stay readable.
+            self._events.unwatch(self._listener.socket.fileno())
+            self._reopens_at = time.monotonic() + _PAUSE
+            return
+        with connection:
+            try:
+                connection.setblocking(False)
+                ours = Handshake(self._key, server_pid=os.getpid(), client_pid=peer_pid(connection))
+                wire.send(fd := connection.fileno(), ours.challenge())
+                self._events.watch(fd, functools.partial(self._hear, fd))
+            except (AuthenticationError, OSError):
+                return
+            connection.detach()
+        self._strangers[fd] = _Stranger(ours, time.monotonic() + handshake.TIME_LIMIT)
+        if len(self._strangers) > handshake.MOST_STRANGERS:
+            self._drop(next(iter(self._strangers)))  # Silent ones must not lock others out.
+
+    def _hear(self, fd: int) -> None:
+        stranger = self._strangers[fd]
+        try:
+            # A plain read drops any descriptors. One byte more shows an oversized answer.
+            chunk = os.read(fd, handshake.ANSWER_SIZE + 1 - len(stranger.answer))
+            stranger.answer += chunk
+            if chunk and len(stranger.answer) < handshake.ANSWER_SIZE:
+                return
+            wire.send(fd, stranger.handshake.confirm(stranger.answer))
+        except (AuthenticationError, OSError):
+            self._drop(fd)
+        else:
+            del self._strangers[fd]
+            self._admit(fd)
+
+    def _drop(self, fd: int) -> None:
+        del self._strangers[fd]
+        self._events.close(fd)
+
+    def keep_time(self) -> float | None:
+        """Does what is due. Returns the seconds until it has to be called again."""
+        now = time.monotonic()
+        for fd, stranger in list(self._strangers.items()):
+            if stranger.deadline <= now:
+                self._drop(fd)
+        if self._reopens_at is not None:
+            if now < self._reopens_at:
+                return self._reopens_at - now
+            self._reopens_at = None
+            self._events.watch(self._listener.socket.fileno(), self._accept)
+        return next((stranger.deadline - now for stranger in self._strangers.values()), None)
+
+    def close(self) -> None:
+        for fd in list(self._strangers):
+            self._drop(fd)
+        self._events.unwatch(self._listener.socket.fileno())
+        self._listener.close()

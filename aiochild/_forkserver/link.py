@@ -1,0 +1,239 @@
+"""An authenticated connection: to a server that we start, or to one that listens."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import marshal
+import os
+import select
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._command import Command
+from .._errors import ChildFailed
+from .._feed import Feeder
+from .._kernel import fds
+from .._kernel.plan import plan_for
+from .._life import Life, shut_down
+from .._loops import Condition, Loop
+from .._native import lib
+from .._start import launch_plan
+from .._stdio import DEVNULL, INHERIT, PIPE, Routes
+from . import handshake, pickling, wire
+from .address import peer_pid, remove_if_stale
+from .handshake import AuthenticationError, Handshake
+
+# The settings, and so the key, arrive on stdin: any user can read a command line.
+_BOOTSTRAP = """\
+def start():
+    import marshal, sys
+    sys.path[:], settings = marshal.loads(sys.stdin.buffer.read())
+    from aiochild._forkserver.startup import main
+    main(**settings)
+start()"""
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_CONTROL_FD = 3
+_SERVER_GRACE = 2.0
+# About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
+_SEND_BUFFER = 32 * 1024
+_CONNECT_PAUSE = 0.01
+
+
+def search_path() -> list[str]:
+    """`sys.path`, without the entries that `import` ignores."""
+    return [str.__str__(entry) for entry in sys.path if isinstance(entry, str)]
+
+
+def stream_pair() -> tuple[fds.Fd, fds.Fd]:
+    """Our end never waits, and the other one does."""
+    with fds.lock:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
+        theirs.setblocking(True)
+        return fds.pair(ours.detach(), theirs.detach())
+
+
+@contextmanager
+def _viewing(fd: fds.Fd) -> Iterator[socket.socket]:
+    view = socket.socket(socket.AF_UNIX, wire.NON_BLOCKING, 0, fd.number)
+    try:
+        yield view
+    finally:
+        view.detach()
+
+
+class Link:
+    """Owns the control socket, and the server if we started it. Close it however `start` ends."""
+
+    control: fds.Fd
+    server: Life | None = None
+    warning: str | None = None
+    _address: str | None = None  # where our own server listens
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self._changed = Condition(loop)
+        self._poller = select.poll()
+
+    def _adopt(self, control: fds.Fd) -> None:
+        self.control = control
+        self._poller.register(control.number, select.POLLIN | select.POLLOUT)
+        with _viewing(control) as view:
+            view.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+
+    def has_room(self) -> bool | None:
+        """Whether a call can be sent without waiting. None if the server is gone."""
+        for _, events in self._poller.poll(0):
+            return events == select.POLLOUT or None  # It sends nothing more, but for its end.
+        return False
+
+    # ---- Our own server
+
+    async def start(self, key: bytes, preload: tuple[str, ...], address: str | None) -> None:
+        ours, theirs = stream_pair()
+        try:
+            self._adopt(ours)
+            self.server = server = self._launch(theirs)
+        finally:
+            theirs.close()
+        settings = {
+            "control": _CONTROL_FD,
+            "owner": os.getpid(),
+            "key": key,
+            "preload": preload,
+            "address": address,
+        }
+        data = marshal.dumps(([*search_path(), _PACKAGE_PARENT], settings))
+        assert server.stdio.stdin is not None
+        server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
+        try:
+            await self._prove(Handshake(key), None)
+            (size,) = wire.SIZE.unpack(await self._receive(wire.SIZE.size, None))
+            report = await self._receive(size, None)
+        except EOFError:
+            await self._changed.until_within(lambda: server.has_ended, _SERVER_GRACE)
+            raise server.process.failure or _early_end(server) from None
+        self.warning = pickling.load_outcome(io.BytesIO(report))
+        self._address = address
+
+    def _launch(self, control: fds.Fd) -> Life:
+        if not sys.executable or getattr(sys, "frozen", False):
+            raise RuntimeError("a fork server needs a Python interpreter at sys.executable")
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        command = Command(
+            [sys.executable, *flags, "-c", _BOOTSTRAP, "aiochild-forkserver"],
+            pass_fds={_CONTROL_FD: control.number},
+            grace=_SERVER_GRACE,
+            linger=0,
+        )
+        plan = plan_for(command)
+        # A group of its own, which a signal to ours misses; but our session, so that a
+        # child with contain="process" can join our group.
+        plan.flags |= lib.AC_JOIN_GROUP
+        outputs = (INHERIT if is_open(number) else DEVNULL for number in (1, 2))
+        routes = Routes(PIPE, next(outputs), next(outputs))
+        return launch_plan(self._changed, command, plan, routes, "group")
+
+    # ---- Somebody else's
+
+    async def connect(self, key: bytes, address: str) -> None:
+        deadline = time.monotonic() + handshake.TIME_LIMIT
+        with fds.lock:
+            control = fds.Fd(socket.socket(socket.AF_UNIX, wire.NON_BLOCKING).detach())
+        self._adopt(control)
+        try:
+            while (server_pid := self._try_connecting(address)) is None:
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                await self._changed.until_within(lambda: False, _CONNECT_PAUSE)
+            await self._prove(
+                Handshake(key, server_pid=server_pid, client_pid=os.getpid()), deadline
+            )
+        except EOFError:
+            raise AuthenticationError("the fork server hung up during the handshake") from None
+        except TimeoutError:
+            message = f"the fork server did not finish the handshake in {handshake.TIME_LIMIT:g} s"
+            raise AuthenticationError(message) from None
+
+    def _try_connecting(self, address: str) -> int | None:
+        """The listener's pid, or None while its backlog is full."""
+        try:
+            with _viewing(self.control) as view:
+                view.connect(address)
+                return peer_pid(view)
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            what = f"{error.strerror} (cannot reach a fork server)"
+            raise OSError(error.errno, what, address) from None
+
+    # ---- Both
+
+    async def _prove(self, ours: Handshake, deadline: float | None) -> None:
+        answer = ours.answer(await self._receive(handshake.CHALLENGE_SIZE, deadline))
+        try:
+            wire.send(self.control.number, answer)
+        except ConnectionError:
+            raise EOFError from None
+        try:
+            confirmation = await self._receive(handshake.CONFIRMATION_SIZE, deadline)
+        except EOFError:
+            if self.server is not None:
+                raise
+            raise AuthenticationError("the fork server refused us: is authkey right?") from None
+        ours.verify(confirmation)
+
+    async def _receive(self, size: int, deadline: float | None) -> bytes:
+        """With a plain read, so the kernel drops any descriptors that come along."""
+        data = b""
+        while len(data) < size:
+            try:
+                chunk = os.read(self.control.number, size - len(data))
+            except BlockingIOError:
+                await self._until_readable(deadline)
+                continue
+            except ConnectionError:
+                chunk = b""
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return data
+
+    async def _until_readable(self, deadline: float | None) -> None:
+        number = self.control.number
+        left = None if deadline is None else max(0.0, deadline - time.monotonic())
+        watch = self.loop.watch(number, self._changed.notify)
+        try:
+            if not await self._changed.until_within(lambda: fds.is_readable(number), left):
+                raise TimeoutError
+        finally:
+            watch.cancel()
+
+    async def close(self, cause: BaseException | None = None) -> None:
+        if hasattr(self, "control"):
+            self.control.close()
+        if self.server is not None:
+            try:
+                await shut_down([self.server], cause)
+            finally:
+                if self._address is not None and self.server.process.status != 0:
+                    remove_if_stale(self._address)  # It was killed, and could not.
+
+
+def is_open(fd: int) -> bool:
+    try:
+        os.get_inheritable(fd)
+    except OSError:
+        return False
+    return True
+
+
+def _early_end(server: Life) -> ChildFailed:
+    result = server.bare_result()
+    how = "hung up" if result.returncode is None else result.returncode.describe()
+    shown = dataclasses.replace(result, command=Command([sys.executable]))
+    return ChildFailed(shown, f"was to be a fork server, but ended before it was ready: {how}")

@@ -1,0 +1,207 @@
+"""One call, as its caller holds it: what to run, the data socket, and the process."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import io
+import marshal
+import os
+import signal
+from contextlib import ExitStack
+from typing import Any
+
+from .._command import Command
+from .._errors import printable
+from .._kernel import fds, features
+from .._kernel.plan import Plan
+from .._kernel.process import tether_to_thread
+from .._kernel.remote import RemoteProcess
+from .._loops import Timer
+from .._native import lib
+from . import pickling, wire
+from .link import Link, is_open, search_path, stream_pair
+
+MOST_PASSED = 240  # The rest of what one message can carry is for our own.
+_CHUNK = 256 * 1024
+
+_UNFIT = {
+    "executable": "the child runs a function",
+    "check": "a function that does not return has no value to give",
+    **dict.fromkeys(
+        ("user", "group", "extra_groups"), "the child has the server's memory, and its key"
+    ),
+}
+
+
+class ServerLost(ConnectionError):
+    """The server ended before the function began, so it is safe to ask again."""
+
+
+def _command_for(function: object, options: dict[str, Any]) -> Command:
+    """The function's name stands in for a program's."""
+    if not callable(function):
+        raise TypeError(f"function must be callable, not {type(function).__name__}")
+    for name in options:
+        if name in _UNFIT:
+            raise TypeError(f"a fork server has no option {name!r}: {_UNFIT[name]}")
+        if name not in Command.__annotations__ and name != "timeout":
+            hint = "keywords for the function go through functools.partial"
+            raise TypeError(f"unknown option {name!r}: {hint}")
+    while isinstance(function, functools.partial):
+        function = function.func
+    title = getattr(function, "__qualname__", type(function).__qualname__)
+    command = Command([printable(str(title))], **options)
+    if command.contain == "tree":
+        raise ValueError("a fork server has no contain='tree': use 'group' or 'process'")
+    if not command.die_with_parent:
+        raise ValueError("die_with_parent cannot be False: a fork server's children end with it")
+    if len(command.pass_fds) > MOST_PASSED:
+        raise ValueError(f"pass_fds can take at most {MOST_PASSED} descriptors to a fork server")
+    return command
+
+
+class ForkedProcess(RemoteProcess):
+    def __init__(self, plan: Plan, channel: fds.Fd, link: Link, *, wants_pidfd: bool) -> None:
+        super().__init__(plan, channel, "the fork server", wants_pidfd=wants_pidfd)
+        self._server = link.server
+
+    def _lose_parent(self) -> None:
+        if not self.started and self.failure is None:
+            self.failure = ServerLost(
+                errno.ECONNRESET, "The fork server ended before it could start the function"
+            )
+        super()._lose_parent()
+
+    def _signal(self, number: int) -> None:
+        super()._signal(number)
+        if self._server is not None and self._listening and number == signal.SIGKILL:
+            self._server.process.signal(signal.SIGCONT)  # in case something has stopped it
+
+
+class Request:
+    """Checks and pickles a call. It can be launched again once it is closed."""
+
+    _data: fds.Fd | None = None
+    _watch: Timer | None = None
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], options: dict[str, Any], *, wants_reply: bool
+    ) -> None:
+        self.command = _command_for(function, options)
+        self._call, self._classes = pickling.dump_call(function, args)
+        self._wants_reply = wants_reply
+        self._unsent: list[memoryview] = []
+        self._reply = io.BytesIO()
+
+    def launch(self, link: Link, plan: Plan, contain: str) -> ForkedProcess:
+        """The link must have room."""
+        wants_pidfd = features.current_backend() != "vfork"
+        with ExitStack() as transient, ExitStack() as on_failure:
+            sources, setup = self._setup(plan, wants_pidfd)
+            channel, servers_end = fds.socket_pair()
+            on_failure.callback(channel.close)
+            transient.callback(servers_end.close)
+            self._data, childs_end = stream_pair()
+            on_failure.callback(self.close)
+            transient.callback(childs_end.close)
+            directory = fds.Fd(os.open(".", os.O_PATH))
+            transient.callback(directory.close)
+
+            self._loop = link.loop
+            head = wire.SIZE.pack(len(setup)) + setup + wire.SIZE.pack(len(self._call))
+            self._unsent = [memoryview(head), memoryview(self._call)]
+            self._write()
+            kind = wire.CALL_IN_GROUP if contain == "group" else wire.CALL_ALONE
+            ours = (servers_end.number, childs_end.number, directory.number)
+            try:
+                wire.send(link.control.number, kind, (*ours, *sources))
+            except ConnectionError:
+                pass  # The channel ends, as it would had the server died a moment later.
+            on_failure.pop_all()
+        process = ForkedProcess(plan, channel, link, wants_pidfd=wants_pidfd)
+        tether_to_thread(process)
+        return process
+
+    def _setup(self, plan: Plan, wants_pidfd: bool) -> tuple[list[int], bytes]:
+        """Adds what a child of ours would have inherited, and one of the server's does not."""
+        for number in {0, 1, 2}.difference([target for _, target, _ in plan.moves]):
+            if is_open(number):
+                plan.move(number, number)
+            else:
+                plan.open(b"/dev/null", number, os.O_RDWR)
+        if not plan.flags & (lib.AC_NEW_GROUP | lib.AC_NEW_SESSION):
+            plan.fields["pgid"] = os.getpgrp()
+        sources = list({source for source, _, _ in plan.moves if source >= 0})
+        moves = [(s if s < 0 else sources.index(s), to, flags) for s, to, flags in plan.moves]
+        path = search_path()
+        setup = wire.Setup(
+            plan.flags,
+            moves,
+            plan.paths,
+            plan.cwd,
+            plan.limits,
+            plan.fields,
+            plan.environment.block,
+            [os.path.abspath(entry) for entry in path] if plan.flags & lib.AC_CHDIR else path,
+            wants_pidfd,
+            self._wants_reply,
+        )
+        return sources, marshal.dumps(tuple(setup))
+
+    # ---- The data socket. The child reads all of the call before it writes.
+
+    def _write(self) -> None:
+        assert self._data is not None
+        number, unsent = self._data.number, self._unsent
+        try:
+            while unsent:
+                unsent[0] = unsent[0][wire.send(number, unsent[0]) :]
+                if not unsent[0]:
+                    del unsent[0]
+        except BlockingIOError:
+            if self._watch is None:
+                self._watch = self._loop.watch(number, self._write, write=True)
+            return
+        except OSError:
+            unsent.clear()  # The child is gone, and its status will say why.
+        self._unwatch()
+        if self._wants_reply:
+            self._watch = self._loop.watch(number, self._read)
+
+    def _read(self) -> bool:
+        """Returns whether there may be more at once."""
+        if self._data is None:
+            return False
+        try:
+            chunk = os.read(self._data.number, _CHUNK)
+        except BlockingIOError:
+            return False
+        except OSError:
+            chunk = b""
+        if not chunk:
+            self.close()
+        return self._reply.write(chunk) > 0
+
+    def _unwatch(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+            self._watch = None
+
+    def has_reply(self) -> bool:
+        """Ask once the child has exited."""
+        while self._read():
+            pass
+        return self._reply.tell() > 0
+
+    def outcome(self) -> Any:
+        """Returns what the function returned, or raises what it raised."""
+        with self._reply as reply:
+            reply.seek(0)
+            return pickling.load_outcome(reply, self._classes)
+
+    def close(self) -> None:
+        data, self._data = self._data, None
+        if data is not None and data.number >= 0:  # In a forked copy the watch is not ours.
+            self._unwatch()
+            data.close()
