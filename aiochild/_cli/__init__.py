@@ -1,0 +1,33 @@
+"""The `aiochild` command. Unlike the library, it owns its process, signals included."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Sequence
+from importlib import import_module
+
+from . import arguments, inheritance
+from .exits import OUR_FAILURE, Failure, leave
+from .output import complain, explain
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit code, or dies of the signal that ended the work."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, it would cost us exit statuses.
+    try:
+        inheritance.plug_closed_streams()
+        options = arguments.parse(argv)
+        status = import_module(f"{__name__}.{options.subcommand}").main(options)
+    except Failure as failure:
+        complain(str(failure))
+        return failure.code
+    except BrokenPipeError:
+        status = -signal.SIGPIPE
+    except OSError as error:
+        complain(explain(error))
+        return OUR_FAILURE
+    return leave(status)

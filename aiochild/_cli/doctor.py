@@ -1,0 +1,70 @@
+"""`aiochild doctor`."""
+
+from __future__ import annotations
+
+import os
+import platform
+import textwrap
+from argparse import Namespace
+
+from .arguments import version
+from .exits import features_or_fail
+from .output import STDOUT, line, write
+
+_BACKENDS = {
+    "clone3": "children start without suspending the event loop",
+    "clone": "clone3 is not in use, which costs nothing: clone does the same",
+    "vfork": "the fallback for kernels and sandboxes without pidfds",
+}
+# By field of `Features`: what it gives, and what its absence costs.
+_FEATURES = {
+    "pidfd": (
+        "waits and signals go through process descriptors",
+        "Each child costs a thread, and Child.pidfd is None. If other code reaps our children, "
+        "a signal could reach a recycled pid. Needs Linux 5.4, and a sandbox that allows pidfds.",
+    ),
+    "group_signal": (
+        "a process group is signalled through a pidfd",
+        "Groups are signalled by number, which is safe unless other code reaps our children. "
+        "What a child leaves in its group lingers only while it holds the child's pipes. "
+        "Needs Linux 6.9 and pidfds.",
+    ),
+    "exit_info": (
+        "an exit status survives a reap by other code",
+        "If other code reaps a child, or SIGCHLD is ignored, you get ExitStatusLost in place "
+        "of its status. Needs Linux 6.15 and pidfds.",
+    ),
+    "close_range": (
+        "a child closes unwanted descriptors in one call",
+        "A spawn slows as more descriptors are open, and reserve_descriptors() cannot help. "
+        "Needs Linux 5.9, and a sandbox that allows close_range.",
+    ),
+    "parent_death_signal": (
+        "a child dies if its parent is killed",
+        'If the parent is killed, a child lives on, unless it has contain="tree". '
+        "Needs a sandbox that allows PR_SET_PDEATHSIG.",
+    ),
+    "tree": (
+        'contain="tree" stops every descendant',
+        'contain="tree" and `aiochild run` fail to start, and `aiochild batch` stops only each '
+        "job's process group. Needs PR_SET_CHILD_SUBREAPER, and /proc for this PID namespace.",
+    ),
+}
+_WIDTH = 100
+
+
+def main(options: Namespace) -> int:
+    found = features_or_fail()
+    python = f"Python {platform.python_version()}"
+    lines = [f"aiochild {version()}, {python}, Linux {platform.release()} {platform.machine()}", ""]
+    forced = "set by AIOCHILD_BACKEND; " if os.environ.get("AIOCHILD_BACKEND") else ""
+    lines += _row("backend", found.backend, forced + _BACKENDS[found.backend])
+    for name, (gain, cost) in _FEATURES.items():
+        lines += _row(name, "yes", gain) if getattr(found, name) else _row(name, "no", cost)
+    write(STDOUT, b"".join(map(line, lines)))
+    return 0
+
+
+def _row(name: str, value: str, text: str) -> list[str]:
+    head = f"{name:<21}{value:<8}"
+    return textwrap.wrap(text, _WIDTH, initial_indent=head, subsequent_indent=" " * len(head))

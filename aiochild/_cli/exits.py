@@ -1,0 +1,48 @@
+"""How the command ends. The codes are those of GNU timeout."""
+
+from __future__ import annotations
+
+import resource
+import signal
+
+from .._kernel.features import Features, features
+
+TIMED_OUT = 124
+OUR_FAILURE = 125
+CANNOT_EXECUTE = 126
+NOT_FOUND = 127
+KILLED = 128 + signal.SIGKILL
+
+ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+
+
+class Failure(Exception):
+    """Ends the command with a one-line message."""
+
+    def __init__(self, message: str, code: int = OUR_FAILURE) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def features_or_fail() -> Features:
+    try:
+        return features()
+    except ValueError as error:  # a misspelt AIOCHILD_BACKEND
+        raise Failure(str(error)) from None
+
+
+def leave(status: int) -> int:
+    """Returns an exit code. A negative status is a signal, and we die of it.
+
+    A shell shows 128+n either way, but leaves a loop at Ctrl-C only if its child died of it.
+    """
+    if status >= 0:
+        return int(status)
+    number = -status
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the child's.
+    if number in signal.valid_signals():  # libc keeps a few for itself
+        if number != signal.SIGKILL:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.raise_signal(number)
+    return 128 + number  # PID 1 is immune to its own signals.

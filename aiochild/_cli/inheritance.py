@@ -1,0 +1,48 @@
+"""What we were started with, and a child should get as if we were not there."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+# Python ignores these at start-up, so we cannot know how it found them.
+_IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
+
+
+def plug_closed_streams() -> None:
+    """Keeps our own descriptors off 0, 1 and 2. The plugs close at exec, so no child has them."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(fd)
+
+
+def extra_descriptors() -> list[int]:
+    """Those of `3<file`, `<(...)` or make's job server. Our own are all close-on-exec."""
+    found = []
+    with suppress(FileNotFoundError):  # The keeper has the better message for a missing /proc.
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # the listing's own
+                if fd > 2 and os.get_inheritable(fd):
+                    found.append(fd)
+    return found
+
+
+def ignored_signals() -> set[int]:
+    known = signal.valid_signals() - _IGNORED_BY_PYTHON
+    return {number for number in known if signal.getsignal(number) is signal.SIG_IGN}
+
+
+def as_bits(signals: Iterable[int]) -> int:
+    return sum(1 << (number - 1) for number in signals)
+
+
+def original_locale() -> dict[bytes, bytes | None]:
+    """As `extra_env`, this undoes the LC_CTYPE that Python exports in the C locale."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        return {}
+    return {b"LC_CTYPE": dict(entry.partition(b"=")[::2] for entry in entries).get(b"LC_CTYPE")}

@@ -1,0 +1,54 @@
+"""Unbuffered writes to the standard streams, which we share and so must not reconfigure."""
+
+from __future__ import annotations
+
+import os
+import select
+import stat
+import sys
+from contextlib import suppress
+
+from .._errors import printable
+
+STDOUT, STDERR = 1, 2
+
+
+def write(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:  # Somebody else made it non-blocking.
+            has_room(fd, wait=True)
+
+
+def has_room(fd: int, *, wait: bool = False) -> bool:
+    waiting = select.poll()
+    waiting.register(fd, select.POLLOUT)
+    return bool(waiting.poll(None if wait else 0))
+
+
+def is_pipe(fd: int) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+def streams_are_joined() -> bool:
+    return os.path.sameopenfile(STDOUT, STDERR)
+
+
+def line(text: str) -> bytes:
+    """One line of our own, whatever `text` holds and whatever the locale."""
+    return printable(text).encode(sys.getfilesystemencoding(), "backslashreplace") + b"\n"
+
+
+def complain(message: str, *, wait: bool = True) -> None:
+    """Without `wait`, the message is dropped if stderr is full."""
+    with suppress(OSError):
+        if wait or has_room(STDERR):
+            write(STDERR, line(f"aiochild: {message}"))
+
+
+def explain(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return cause if error.filename is None else f"{error.filename}: {cause}"

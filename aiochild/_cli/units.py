@@ -1,0 +1,44 @@
+"""Durations and sizes, as people type and read them."""
+
+from __future__ import annotations
+
+import math
+import re
+from argparse import ArgumentTypeError
+
+_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)"
+_DURATION = re.compile(_NUMBER + "(ms|[smhd]?)", re.ASCII)
+_SIZE = re.compile(_NUMBER + "(?:([kmgt])i?)?b?", re.ASCII | re.IGNORECASE)
+_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PREFIXES = "KMGT"
+
+
+def duration(text: str) -> float:
+    """Seconds. As for GNU timeout, 0 means no limit, which is infinity here."""
+    if text in ("inf", "infinity"):
+        return math.inf
+    if not (match := _DURATION.fullmatch(text)):
+        raise ArgumentTypeError(f"{text!r} is not a duration such as 1.5, 500ms, 90s, 2m, 1h or 1d")
+    return float(match[1]) * _SECONDS[match[2]] or math.inf
+
+
+def size(text: str) -> float:
+    """Bytes, or infinity for 0."""
+    if not (match := _SIZE.fullmatch(text)):
+        raise ArgumentTypeError(f"{text!r} is not a size such as 64K, 512M or 1.5G")
+    unit: int = 1024 ** (_PREFIXES.index(match[2].upper()) + 1) if match[2] else 1
+    return float(match[1]) * unit or math.inf
+
+
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not int(text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def show_size(amount: float) -> str:
+    for prefix in _PREFIXES:
+        amount /= 1024
+        if amount < 1024 or prefix == _PREFIXES[-1]:
+            break
+    return f"{amount:.1f} {prefix}iB"
