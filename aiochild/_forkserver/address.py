@@ -12,27 +12,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from .. import _checks as check
 from .handshake import AuthenticationError
 
-_LONGEST_PATH = 107
 _CREDENTIALS = struct.Struct("iII")
 _LOCK_TRIES = 100
-
-
-def check_address(address: object) -> str:
-    """Makes it absolute, so that a later chdir cannot change what it names."""
-    if isinstance(address, (str, bytes, os.PathLike)) and os.fsencode(address)[:1] in b"\0":
-        raise ValueError(
-            "address must be a path in the file system: "
-            "an abstract socket has no permissions, so any user could connect"
-        )
-    path = check.c_string("address", address)
-    if not os.path.isabs(path):
-        path = os.path.join(os.getcwdb(), path)
-    if len(path) > _LONGEST_PATH:
-        raise ValueError(f"address is too long: a socket's path may have {_LONGEST_PATH} bytes")
-    return os.fsdecode(path)
 
 
 def peer_pid(connection: socket.socket) -> int:

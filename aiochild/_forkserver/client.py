@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Literal, NoReturn, Self, TypedDict, TypeVar, Unpack, overload
 
+from .. import _checks as check
 from .._child import Child
 from .._command import Word
 from .._errors import ChildFailed, ChildTimeout
@@ -19,7 +20,6 @@ from .._options import JobOptions, take
 from .._result import Result
 from .._spawn import Spawning
 from .._stdio import DEVNULL, INHERIT, Pty, Redirect, Routes, check_routes
-from .address import check_address
 from .handshake import check_key
 from .link import Link
 from .request import Request
@@ -27,6 +27,7 @@ from .session import Session
 
 T = TypeVar("T")
 
+_LONGEST_PATH = 107
 _JOB_OPTIONS = tuple(name for name in JobOptions.NAMES if name != "check")
 
 
@@ -80,7 +81,7 @@ class ForkServer:
         authkey: bytes | None = None,
     ) -> None:
         self._preload = _check_preload(preload)
-        self._address = None if address is None else check_address(address)
+        self._address = None if address is None else _check_address(address)
         if address is not None and authkey is None:
             raise ValueError("a shared server needs an authkey, such as os.urandom(32)")
         self._key = os.urandom(32) if authkey is None else check_key(authkey)
@@ -88,7 +89,7 @@ class ForkServer:
     @classmethod
     def connect(cls, address: Word, *, authkey: bytes) -> Self:
         """A client of the server at `address`. Entering its block connects."""
-        self = cls(address=check_address(address), authkey=check_key(authkey))
+        self = cls(address=_check_address(address), authkey=check_key(authkey))
         self._connects = True
         return self
 
@@ -208,6 +209,21 @@ class ForkServer:
         role = "client of" if self._connects else "at"
         where = "" if self._address is None else f" {role} {self._address!r}"
         return f"<ForkServer{where}, {'not running' if self._session is None else 'running'}>"
+
+
+def _check_address(address: object) -> str:
+    """Makes it absolute, so that a later chdir cannot change what it names."""
+    if isinstance(address, (str, bytes, os.PathLike)) and os.fsencode(address)[:1] in b"\0":
+        raise ValueError(
+            "address must be a path in the file system: "
+            "an abstract socket has no permissions, so any user could connect"
+        )
+    path = check.c_string("address", address)
+    if not os.path.isabs(path):
+        path = os.path.join(os.getcwdb(), path)
+    if len(path) > _LONGEST_PATH:
+        raise ValueError(f"address is too long: a socket's path may have {_LONGEST_PATH} bytes")
+    return os.fsdecode(path)
 
 
 def _check_preload(preload: object) -> tuple[str, ...]:

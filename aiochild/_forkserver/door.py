@@ -6,7 +6,6 @@ import functools
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from . import handshake, wire
 from .address import Listener, peer_pid
@@ -16,11 +15,11 @@ from .handshake import AuthenticationError, Handshake
 _PAUSE = 0.05
 
 
-@dataclass
 class _Stranger:
-    handshake: Handshake
-    deadline: float
-    answer: bytes = b""
+    def __init__(self, ours: Handshake) -> None:
+        self.handshake = ours
+        self.deadline = time.monotonic() + handshake.TIME_LIMIT
+        self.answer = b""
 
 
 class Door:
@@ -55,7 +54,7 @@ class Door:
             except (AuthenticationError, OSError):
                 return
             connection.detach()
-        self._strangers[fd] = _Stranger(ours, time.monotonic() + handshake.TIME_LIMIT)
+        self._strangers[fd] = _Stranger(ours)
         if len(self._strangers) > handshake.MOST_STRANGERS:
             self._drop(next(iter(self._strangers)))  # Silent ones must not lock others out.
 

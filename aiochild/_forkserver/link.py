@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import dataclasses
 import io
 import marshal
@@ -29,14 +30,15 @@ from .address import peer_pid, remove_if_stale
 from .handshake import AuthenticationError, Handshake
 
 # The settings, and so the key, arrive on stdin: any user can read a command line.
-_BOOTSTRAP = """\
+_BOOTSTRAP = f"""\
 def start():
     import marshal, sys
-    sys.path[:], settings = marshal.loads(sys.stdin.buffer.read())
-    from aiochild._forkserver.startup import main
+    package = sys.modules["{wire.PACKAGE}"] = type(sys)("{wire.PACKAGE}")
+    package.__path__, sys.path[:], settings = marshal.loads(sys.stdin.buffer.read())
+    from {wire.PACKAGE}.startup import main
     main(**settings)
 start()"""
-_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
 _CONTROL_FD = 3
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
@@ -52,7 +54,7 @@ def search_path() -> list[str]:
 def stream_pair() -> tuple[fds.Fd, fds.Fd]:
     """Our end never waits, and the other one does."""
     with fds.lock:
-        ours, theirs = socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
+        ours, theirs = _socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
         theirs.setblocking(True)
         return fds.pair(ours.detach(), theirs.detach())
 
@@ -94,6 +96,7 @@ class Link:
     # ---- Our own server
 
     async def start(self, key: bytes, preload: tuple[str, ...], address: str | None) -> None:
+        self._address = address
         ours, theirs = stream_pair()
         try:
             self._adopt(ours)
@@ -107,7 +110,7 @@ class Link:
             "preload": preload,
             "address": address,
         }
-        data = marshal.dumps(([*search_path(), _PACKAGE_PARENT], settings))
+        data = marshal.dumps(([_FOLDER], search_path(), settings))
         assert server.stdio.stdin is not None
         server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
         try:
@@ -118,7 +121,6 @@ class Link:
             await self._changed.until_within(lambda: server.has_ended, _SERVER_GRACE)
             raise server.process.failure or _early_end(server) from None
         self.warning = pickling.load_outcome(io.BytesIO(report))
-        self._address = address
 
     def _launch(self, control: fds.Fd) -> Life:
         if not sys.executable or getattr(sys, "frozen", False):

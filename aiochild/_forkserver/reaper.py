@@ -8,10 +8,8 @@ it needs no pidfd to signal safely, nor /proc to see that a group has emptied.
 from __future__ import annotations
 
 import os
-import signal
-from typing import Any
+from _signal import SIGKILL  # type: ignore[import-not-found]
 
-from .._native import lib
 from . import wire
 from .events import Events
 
@@ -36,7 +34,7 @@ def _kill(target: int, number: int) -> bool:
 
 
 class _Child:
-    __slots__ = ("channel", "client", "events", "leads_group", "message", "pid")
+    __slots__ = ("channel", "client", "events", "leads_group", "outcome", "pid")
 
     def __init__(
         self, events: Events, pid: int, channel: int, client: int, leads_group: bool
@@ -46,7 +44,10 @@ class _Child:
         self.channel = channel
         self.client = client
         self.leads_group = leads_group
-        self.message: Any = None  # set when it is reaped
+        self.outcome: tuple[int, ...] = ()  # its status and usage, once it is reaped
+
+    def tell(self, kind: int) -> None:
+        wire.tell(self.channel, wire.NEWS.pack(kind, self.pid, *self.outcome))
 
     def obey(self) -> None:
         try:
@@ -57,14 +58,14 @@ class _Child:
             self.signal(*wire.SIGNAL.unpack(request))
         else:  # The caller is gone.
             self.events.unwatch(self.channel)
-            self.signal(signal.SIGKILL)
+            self.signal(SIGKILL)
 
     def signal(self, number: int) -> None:
-        if self.message is not None:
+        if self.outcome:
             if _has_live_child(self.pid):
                 _kill(-self.pid, number)
         # It may not have made its group yet, or may have left it.
-        elif not (self.leads_group and _kill(-self.pid, number)) or number == signal.SIGKILL:
+        elif not (self.leads_group and _kill(-self.pid, number)) or number == SIGKILL:
             _kill(self.pid, number)
 
 
@@ -82,7 +83,7 @@ class Reaper:
         """All that one client has started."""
         for child in (*self.running.values(), *self.lingering):
             if child.client == client:
-                child.signal(signal.SIGKILL)
+                child.signal(SIGKILL)
 
     def reap(self) -> None:
         try:
@@ -100,22 +101,17 @@ class Reaper:
     def _reap_child(self, child: _Child) -> None:
         lingers = child.leads_group and _has_live_child(child.pid)
         if child.leads_group and not lingers:
-            _kill(-child.pid, signal.SIGKILL)  # the last chance, for members that we cannot see
+            _kill(-child.pid, SIGKILL)  # the last chance, for members that we cannot see
         _, status, usage = os.wait4(child.pid, 0)
-        child.message = message = wire.new_message(lib.AC_STARTED, child.pid)
+        child.outcome = status, int(usage[0] * 1e6), int(usage[1] * 1e6), usage[2]
         if status:  # It may have died before it could say so. A repeat is ignored.
-            wire.tell(child.channel, message)
-        message.kind = lib.AC_EXITED
-        record = message.exit
-        record.status, record.max_rss_kib = status, usage.ru_maxrss
-        record.user_us, record.system_us = int(usage.ru_utime * 1e6), int(usage.ru_stime * 1e6)
-        wire.tell(child.channel, message)
+            child.tell(wire.STARTED)
+        child.tell(wire.EXITED)
         if lingers:
             self.lingering.append(child)
         else:
             self._finish(child)
 
     def _finish(self, child: _Child) -> None:
-        child.message.kind = lib.AC_EMPTY
-        wire.tell(child.channel, child.message)
+        child.tell(wire.EMPTY)
         self._events.close(child.channel)

@@ -8,6 +8,7 @@ import io
 import marshal
 import os
 import signal
+import termios
 from contextlib import ExitStack
 from typing import Any
 
@@ -61,6 +62,57 @@ def _command_for(function: object, options: dict[str, Any]) -> Command:
     return command
 
 
+def _add_inherited_streams(plan: Plan) -> None:
+    """A child of ours would have inherited these, and one of the server's does not."""
+    for number in {0, 1, 2}.difference([target for _, target, _ in plan.moves]):
+        if is_open(number):
+            plan.move(number, number)
+        else:
+            plan.open(b"/dev/null", number, os.O_RDWR)
+
+
+def _moves(plan: Plan, attached: list[int]) -> tuple[wire.Move, ...]:
+    moves: list[wire.Move] = []
+    for index, (source, target, flags) in enumerate(plan.moves):
+        place = None if source < 0 else attached.index(source)
+        if target == lib.AC_HOLD:  # The path of the move before names this descriptor.
+            moves[-1] = (moves[-1][0], place, *moves[-1][2:])
+        else:
+            moves.append((index, place, plan.paths.get(index), flags, target))
+    return tuple(moves)
+
+
+def _setup(
+    plan: Plan, attached: list[int], directory: int | None, wants_pidfd: bool, wants_reply: bool
+) -> wire.Setup:
+    """The plan in plain values."""
+    flags, path = plan.flags, search_path()
+    if flags & lib.AC_NEW_SESSION:
+        group = wire.NEW_SESSION
+    else:
+        group = wire.NEW_GROUP if flags & lib.AC_NEW_GROUP else os.getpgrp()
+    rare: dict[str, Any] = dict(plan.fields)  # umask and nice
+    if flags & lib.AC_TERMINAL:
+        rare["terminal"] = termios.TIOCSCTTY
+    if flags & lib.AC_CHDIR:
+        rare["cwd"] = plan.cwd
+        path = [os.path.abspath(entry) for entry in path]
+    if plan.limits:
+        rare["limits"] = plan.limits
+    moves = _moves(plan, attached)
+    return (
+        directory,
+        moves,
+        tuple([move[-1] for move in moves]),
+        group,
+        rare or None,
+        plan.environment.block,
+        "\0".join(path),
+        wants_pidfd,
+        wants_reply,
+    )
+
+
 class ForkedProcess(RemoteProcess):
     def __init__(self, plan: Plan, channel: fds.Fd, link: Link, *, wants_pidfd: bool) -> None:
         super().__init__(plan, channel, "the fork server", wants_pidfd=wants_pidfd)
@@ -91,6 +143,8 @@ class Request:
         self.command = _command_for(function, options)
         self._call, self._classes = pickling.dump_call(function, args)
         self._wants_reply = wants_reply
+        # Under limits, a child may be unable to import what it needs to report an exception.
+        self._needs_cloudpickle = b"cloudpickle" in self._call or bool(self.command.rlimits)
         self._unsent: list[memoryview] = []
         self._reply = io.BytesIO()
 
@@ -98,56 +152,40 @@ class Request:
         """The link must have room."""
         wants_pidfd = features.current_backend() != "vfork"
         with ExitStack() as transient, ExitStack() as on_failure:
-            sources, setup = self._setup(plan, wants_pidfd)
+            _add_inherited_streams(plan)
+            sources = list({source for source, _, _ in plan.moves if source >= 0})
             channel, servers_end = fds.socket_pair()
             on_failure.callback(channel.close)
             transient.callback(servers_end.close)
             self._data, childs_end = stream_pair()
             on_failure.callback(self.close)
             transient.callback(childs_end.close)
-            directory = fds.Fd(os.open(".", os.O_PATH))
-            transient.callback(directory.close)
+            attached = [servers_end.number, childs_end.number, *sources]
+            try:
+                directory = fds.Fd(os.open(".", os.O_PATH))
+            except PermissionError:  # as after `sudo -u`. The child stays where the server is.
+                place = None
+            else:
+                transient.callback(directory.close)
+                place = len(attached)
+                attached.append(directory.number)
+            setup = marshal.dumps(_setup(plan, attached, place, wants_pidfd, self._wants_reply))
 
             self._loop = link.loop
-            head = wire.SIZE.pack(len(setup)) + setup + wire.SIZE.pack(len(self._call))
-            self._unsent = [memoryview(head), memoryview(self._call)]
+            head = wire.SIZES.pack(len(setup), len(self._call)) + setup
+            parts = [head, self._call] if len(self._call) > _CHUNK else [head + self._call]
+            self._unsent = [memoryview(part) for part in parts]
             self._write()
-            kind = wire.CALL_IN_GROUP if contain == "group" else wire.CALL_ALONE
-            ours = (servers_end.number, childs_end.number, directory.number)
+            kind = wire.CALL | (wire.LEADS_GROUP if contain == "group" else 0)
+            kind |= wire.NEEDS_CLOUDPICKLE if self._needs_cloudpickle else 0
             try:
-                wire.send(link.control.number, kind, (*ours, *sources))
+                wire.send(link.control.number, bytes([kind]), attached)
             except ConnectionError:
                 pass  # The channel ends, as it would had the server died a moment later.
             on_failure.pop_all()
         process = ForkedProcess(plan, channel, link, wants_pidfd=wants_pidfd)
         tether_to_thread(process)
         return process
-
-    def _setup(self, plan: Plan, wants_pidfd: bool) -> tuple[list[int], bytes]:
-        """Adds what a child of ours would have inherited, and one of the server's does not."""
-        for number in {0, 1, 2}.difference([target for _, target, _ in plan.moves]):
-            if is_open(number):
-                plan.move(number, number)
-            else:
-                plan.open(b"/dev/null", number, os.O_RDWR)
-        if not plan.flags & (lib.AC_NEW_GROUP | lib.AC_NEW_SESSION):
-            plan.fields["pgid"] = os.getpgrp()
-        sources = list({source for source, _, _ in plan.moves if source >= 0})
-        moves = [(s if s < 0 else sources.index(s), to, flags) for s, to, flags in plan.moves]
-        path = search_path()
-        setup = wire.Setup(
-            plan.flags,
-            moves,
-            plan.paths,
-            plan.cwd,
-            plan.limits,
-            plan.fields,
-            plan.environment.block,
-            [os.path.abspath(entry) for entry in path] if plan.flags & lib.AC_CHDIR else path,
-            wants_pidfd,
-            self._wants_reply,
-        )
-        return sources, marshal.dumps(tuple(setup))
 
     # ---- The data socket. The child reads all of the call before it writes.
 

@@ -2,55 +2,67 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import errno
 import functools
-import gc
 import os
-import signal
 import time
 
-from .._native import lib
-from . import prctl, setup, wire, worker
-from .address import Listener
-from .door import Door
+from . import syscalls, wire, worker
 from .events import Events
 from .reaper import Reaper
+from .settling import settle
+from .setup import take_stock
 
 _ROOM = _socket.CMSG_SPACE(wire.MOST_DESCRIPTORS * 4)
 _RECEIVE_FLAGS = _socket.MSG_CMSG_CLOEXEC | _socket.MSG_DONTWAIT
+_CALL_OPTIONS = wire.LEADS_GROUP | wire.NEEDS_CLOUDPICKLE
 _LINGER_PAUSE = 0.05  # A process that leaves its group makes no event.
 _KILL_PATIENCE = 0.9
 
 
 class Server:
     _ending = False
+    _has_cloudpickle = False
 
-    def __init__(self, control: int, owner: int, key: bytes, listener: Listener | None) -> None:
+    def __init__(self, control: int, owner: int, key: bytes, address: str | None) -> None:
         self._events = events = Events()
         self._reaper = Reaper(events)
-        self._door = None if listener is None else Door(events, listener, key, self._admit)
         self._clients: dict[int, _socket.socket] = {}
         self._control = control
         self._admit(control)
-        self._origin = setup.Origin()
-        prctl.become_subreaper()
+        self._origin = take_stock()
+        syscalls.become_subreaper()
 
         # A handler, and no blocked signal: a preloaded module may have started a thread.
         self._wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         events.watch(self._wakeup, self._on_signal)
         events.private.add(wakeup_end)
-        signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, self._end)
+        _signal.set_wakeup_fd(wakeup_end, warn_on_full_buffer=False)
+        self._handler = self._note_signal  # held, so that no child has to free it
+        _signal.signal(_signal.SIGCHLD, self._handler)
+        _signal.signal(_signal.SIGTERM, self._handler)
 
         # A fork of the owner may hold the socket open, so watch its pidfd as well.
-        if (pidfd := lib.ac_pidfd_open(owner)) >= 0:
+        try:
+            pidfd = syscalls.pidfd_open(owner)
+        except OSError:
+            pass
+        else:
             events.watch(pidfd, functools.partial(self._lose_owner, pidfd))
-        prctl.set_parent_death_signal(0)  # From here on we have children to see to first.
+
+        self._door = None
+        if address is not None:
+            from .address import Listener
+            from .door import Door
+
+            self._door = Door(events, Listener(address), key, self._admit)
+        # From here on we have children to see to before we die.
+        syscalls.prctl(syscalls.SET_PARENT_DEATH_SIGNAL, 0)
 
     def run(self) -> None:
-        gc.freeze()  # A collection in a child would copy every page that holds an object.
+        settle()
         try:
             while not self._ending:
                 timeout = None if self._door is None else self._door.keep_time()
@@ -62,12 +74,13 @@ class Server:
         finally:
             self._wind_up()
 
-    def _end(self, *_: object) -> None:
-        self._ending = True
+    def _note_signal(self, number: int, _: object) -> None:
+        if number != _signal.SIGCHLD:
+            self._ending = True
 
     def _lose_owner(self, pidfd: int) -> None:
         self._events.close(pidfd)
-        self._end()
+        self._ending = True
 
     def _on_signal(self) -> None:
         os.read(self._wakeup, 512)
@@ -93,7 +106,7 @@ class Server:
         self._events.close(self._clients.pop(client).detach())
         self._reaper.kill(client)
         if client == self._control:
-            self._end()
+            self._ending = True
 
     def _serve(self, client: int) -> None:
         try:
@@ -107,13 +120,25 @@ class Server:
         if flags & _socket.MSG_CTRUNC:
             if received:
                 _refuse(received[0], errno.EMFILE)
-        elif kind not in (wire.CALL_IN_GROUP, wire.CALL_ALONE) or len(received) < 3:
+        elif not kind or kind[0] & ~_CALL_OPTIONS != wire.CALL or len(received) < 2:
             self._dismiss(client)
-        elif pid := self._fork(received):
-            channel = received.pop(0)
-            self._reaper.adopt(pid, channel, client, leads_group=kind == wire.CALL_IN_GROUP)
+        else:
+            if kind[0] & wire.NEEDS_CLOUDPICKLE and not self._has_cloudpickle:
+                self._load_cloudpickle()
+            if pid := self._fork(received):
+                leads_group = bool(kind[0] & wire.LEADS_GROUP)
+                self._reaper.adopt(pid, received.pop(0), client, leads_group=leads_group)
         for fd in received:
             os.close(fd)
+
+    def _load_cloudpickle(self) -> None:
+        """Not before it is needed: with the modules that it imports, it slows every fork."""
+        try:
+            from . import by_value  # noqa: F401
+        except Exception:
+            return  # The child tries too, and can tell the caller why it fails.
+        self._has_cloudpickle = True
+        settle()
 
     def _fork(self, received: list[int]) -> int:
         """Returns 0 if it could not."""
@@ -128,5 +153,5 @@ class Server:
 
 
 def _refuse(channel: int, error: int) -> None:
-    setup.tell_failure(channel, 0, lib.AC_STEP_FORK, error)
-    wire.tell(channel, wire.new_message(lib.AC_EMPTY, 0))
+    wire.tell(channel, wire.FAILURE.pack(wire.FAILED, 0, wire.STEP_FORK, error, 0))
+    wire.tell(channel, wire.NEWS.pack(wire.EMPTY, 0, 0, 0, 0, 0))

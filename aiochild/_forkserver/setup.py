@@ -2,149 +2,180 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import resource
 import sys
-import termios
 import time
-from contextlib import suppress
+from os import O_NOCTTY, close, dup, dup2, fchdir, getpid, isatty, setpgid, setsid
+from os import open as open_path
+from resource import RLIMIT_NOFILE, setrlimit
+from sys import modules
 
-from .._kernel import environment
-from .._native import lib
 from . import wire
+from .syscalls import pidfd_open
+from .wire import (
+    NEW_GROUP,
+    NEW_SESSION,
+    STARTED,
+    STEP_DESCRIPTOR,
+    STEP_GROUP,
+    STEP_LANE,
+    STEP_OPEN,
+    send,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, TypeAlias
+
+    # The server's pid, environment and `sys.path`, whether its stdout is a terminal and whether
+    # it has a controlling one, and the limit on descriptors to go back to.
+    Origin: TypeAlias = tuple[int, bytes, str, bool, bool, tuple[int, int] | None]
+
+_pack_news = wire.NEWS.pack
 
 
-class Origin:
+def take_stock() -> Origin:
     """Facts about the server, gathered once so that no child has to."""
-
-    def __init__(self) -> None:
-        self.pid = os.getpid()
-        self.environment = environment.inherited().block
-        self.writes_to_terminal = os.isatty(1)
-        try:
-            os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
-            self.has_terminal = True
-        except OSError:
-            self.has_terminal = False
-        # The server holds a descriptor for each child of each client. They get the old limit.
-        self.descriptor_limit = _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    try:
+        close(open_path("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+        has_terminal = True
+    except OSError:
+        has_terminal = False
+    environment = b"".join([b"%b=%b\0" % pair for pair in os.environb.items()])
+    search_path = "\0".join(map(str, sys.path))
+    return getpid(), environment, search_path, isatty(1), has_terminal, _raise_descriptor_limit()
 
 
-def tell_failure(channel: int, pid: int, step: int, error: int, index: int = 0) -> None:
-    message = wire.new_message(lib.AC_FAILED, pid)
-    message.report.step, message.report.error, message.report.index = step, error, index
-    wire.tell(channel, message)
+def _raise_descriptor_limit() -> tuple[int, int] | None:
+    """The server holds a descriptor for each child of each client. Returns the old limit."""
+    soft, hard = resource.getrlimit(RLIMIT_NOFILE)
+    try:
+        setrlimit(RLIMIT_NOFILE, (hard, hard))
+    except (OSError, ValueError):
+        return None
+    return None if soft == hard else (soft, hard)
 
 
-class Preparation:
-    """`channel` and `data` may move, to make way for the caller's descriptors."""
+def prepare(origin: Origin, setup: wire.Setup, received: list[int]) -> bool:
+    """Tells the caller how it went, and returns whether it went well.
 
-    def __init__(self, origin: Origin, setup: wire.Setup, received: list[int]) -> None:
-        self._origin = origin
-        self._setup = setup
-        self._step, self._index = lib.AC_STEP_LANE, 0
-        self.channel, self.data, self._directory, *self._sources = received
-
-    def carry_out(self) -> bool:
-        """Tells the caller how it went, and returns whether it went well."""
-        pid = os.getpid()
-        try:
-            self._place_descriptors()
-            pidfd = lib.ac_pidfd_open(pid) if self._setup.wants_pidfd else -1
-            self._adjust_process()
-        except OSError as error:
-            tell_failure(self.channel, pid, self._step, error.errno or 0, self._index)
-            return False
-        self._adjust_interpreter()
-        attached = (pidfd,) if pidfd >= 0 else ()
-        wire.tell(self.channel, wire.new_message(lib.AC_STARTED, pid), attached)
-        for fd in (self.channel, *attached):
-            os.close(fd)
-        return True
-
-    def _place_descriptors(self) -> None:
-        os.fchdir(self._directory)  # first, since a stream's path is relative to it
-        os.close(self._directory)
-        if self._setup.flags & lib.AC_SET_UMASK:
-            os.umask(self._setup.fields["umask"])
-        moves = self._setup.moves
-        targets = {target for _, target, _ in moves}
-
-        def clear_of_targets(fd: int) -> int:
+    A descriptor that is in the way of a target moves, and `received` has its new number.
+    """
+    directory, moves, targets, group, rare, environment, search_path, wants_pidfd, _ = setup
+    _, old_environment, old_search_path, wrote_to_terminal, has_terminal, old_limit = origin
+    pid = getpid()
+    step, index = STEP_LANE, 0
+    try:
+        if rare and "umask" in rare:
+            os.umask(rare["umask"])
+        if directory is not None:
+            fchdir(received[directory])  # first, since a stream's path is relative to it
+        for place, fd in enumerate(received):
             while fd in targets:  # The copy left behind is replaced when that target is set.
-                fd = os.dup(fd)
-            return fd
-
-        self.channel, self.data = clear_of_targets(self.channel), clear_of_targets(self.data)
-        sources = [clear_of_targets(fd) for fd in self._sources]
-        for self._index, (source, target, flags) in enumerate(moves):
-            if source == lib.AC_FROM_PATH:
-                self._step = lib.AC_STEP_OPEN
-                path = self._setup.paths[self._index]
-                for held, purpose, _ in moves[self._index + 1 : self._index + 2]:
-                    if purpose == lib.AC_HOLD:  # /dev/fd/N, which has another number here
-                        path = b"/proc/self/fd/%d" % sources[held]
-                sources.append(fd := clear_of_targets(os.open(path, flags | os.O_NOCTTY, 0o666)))
+                fd = received[place] = dup(fd)
+        for index, source, path, flags, target in moves:  # noqa: B007
+            if path is None:
+                fd = 1 if source is None else received[source]
             else:
-                fd = 1 if source == lib.AC_FROM_STDOUT else sources[source]
-            if target != lib.AC_HOLD:
-                self._step = lib.AC_STEP_DESCRIPTOR
-                os.dup2(fd, target)
-        for fd in sources:
-            os.close(fd)
+                step = STEP_OPEN
+                if source is not None:  # /dev/fd/N, which has another number here
+                    path = b"/proc/self/fd/%d" % received[source]
+                fd = open_path(path, flags | O_NOCTTY, 0o666)
+                while fd in targets:
+                    fd = dup(fd)
+                received += (fd,)
+            step = STEP_DESCRIPTOR
+            dup2(fd, target)
+        for fd in received[2:]:
+            close(fd)
 
-    def _adjust_process(self) -> None:
-        setup, flags = self._setup, self._setup.flags
-        self._step = lib.AC_STEP_GROUP
-        leads_session = flags & lib.AC_NEW_SESSION or (
-            flags & lib.AC_NEW_GROUP and self._origin.has_terminal
-        )
-        if leads_session:
-            os.setsid()
-        elif flags & lib.AC_NEW_GROUP:
-            os.setpgid(0, 0)
+        step = STEP_GROUP
+        if leads_session := group == NEW_SESSION or (group == NEW_GROUP and has_terminal):
+            setsid()
+        elif group == NEW_GROUP:
+            setpgid(0, 0)
         else:
-            with suppress(PermissionError):  # A shared server may be in another session.
-                os.setpgid(0, setup.fields["pgid"])
-        if flags & lib.AC_TERMINAL:
-            self._step = lib.AC_STEP_TERMINAL
-            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        if flags & lib.AC_CHDIR:
-            self._step = lib.AC_STEP_CHDIR
-            os.chdir(setup.cwd)
-        if flags & lib.AC_SET_NICE:
-            self._step = lib.AC_STEP_NICE
-            nice = os.nice(setup.fields["nice"])
-            if leads_session:  # A new session is scheduled as a group of its own, at nice 0.
-                with suppress(OSError), open("/proc/self/autogroup", "wb", buffering=0) as file:
-                    file.write(b"%d" % nice)
-        resource.prlimit(0, resource.RLIMIT_NOFILE, self._origin.descriptor_limit)
-        self._step = lib.AC_STEP_LIMIT
-        for self._index, (which, soft, hard) in enumerate(setup.limits):
-            resource.prlimit(0, which, (_as_limit(soft), _as_limit(hard)))
+            try:
+                setpgid(0, group)
+            except PermissionError:
+                pass  # A shared server may be in another session.
+    except OSError as error:
+        return _fail(received[0], step, error, index)
+    try:
+        pidfd = (pidfd_open(pid),) if wants_pidfd else ()
+    except OSError:
+        pidfd = ()
+    if old_limit is not None:
+        setrlimit(RLIMIT_NOFILE, old_limit)
+    if rare and not _apply(rare, leads_session, received[0]):
+        return False
 
-    def _adjust_interpreter(self) -> None:
-        setup, origin = self._setup, self._origin
-        if setup.environment != origin.environment:
-            _set_environment(setup.environment)
-        sys.path[:] = setup.search_path
-        if (is_terminal := os.isatty(1)) != origin.writes_to_terminal:
-            with suppress(AttributeError, OSError, ValueError):
-                sys.stdout.reconfigure(line_buffering=is_terminal)  # type: ignore[union-attr]
-        if "numpy.random" in sys.modules:  # `random` reseeds itself.
-            sys.modules["numpy.random"].seed()
+    if environment != old_environment:
+        _set_environment(environment)
+    if search_path != old_search_path:
+        sys.path[:] = search_path.split("\0")
+    if isatty(1) is not wrote_to_terminal:
+        try:
+            sys.stdout.reconfigure(line_buffering=isatty(1))  # type: ignore[union-attr]
+        except (AttributeError, OSError, ValueError):
+            pass
+    if "numpy.random" in modules:  # `random` reseeds itself.
+        modules["numpy.random"].seed()
+
+    started = _pack_news(STARTED, pid, 0, 0, 0, 0)
+    try:
+        send(received[0], started, pidfd)
+    except OSError:  # If the user has too many descriptors in flight, the news still matters.
+        wire.tell(received[0], started)
+    for fd in pidfd:
+        close(fd)
+    close(received[0])
+    return True
 
 
-def _as_limit(value: int) -> int:
-    return resource.RLIM_INFINITY if value >= 2**63 else value
+def _fail(channel: int, step: int, error: OSError, index: int) -> bool:
+    wire.tell(channel, wire.FAILURE.pack(wire.FAILED, getpid(), step, error.errno or 0, index))
+    return False
+
+
+def _apply(options: dict[str, Any], leads_session: bool, channel: int) -> bool:
+    """The options that few calls use."""
+    step, index = wire.STEP_TERMINAL, 0
+    try:
+        if "terminal" in options:
+            import fcntl
+
+            fcntl.ioctl(0, options["terminal"], 0)
+        if "cwd" in options:
+            step = wire.STEP_CHDIR
+            os.chdir(options["cwd"])
+        if "nice" in options:
+            step = wire.STEP_NICE
+            nice = os.nice(options["nice"])
+            if leads_session:
+                _set_session_nice(nice)
+        step = wire.STEP_LIMIT
+        for index, (which, *limits) in enumerate(options.get("limits", ())):  # noqa: B007
+            soft, hard = (resource.RLIM_INFINITY if each >= 2**63 else each for each in limits)
+            resource.prlimit(0, which, (soft, hard))
+    except OSError as error:
+        return _fail(channel, step, error, index)
+    return True
+
+
+def _set_session_nice(nice: int) -> None:
+    """A new session is scheduled as a group of its own, at nice 0."""
+    try:
+        with open("/proc/self/autogroup", "wb", buffering=0) as file:
+            file.write(b"%d" % nice)
+    except OSError:
+        pass
 
 
 def _set_environment(block: bytes) -> None:
     wanted = dict(entry.partition(b"=")[::2] for entry in block.split(b"\0")[:-1])
-    current = environment.inherited().variables
+    current = dict(os.environb)
     for name in current.keys() - wanted.keys():
         del os.environb[name]
     for name, value in wanted.items() - current.items():

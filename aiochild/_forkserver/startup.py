@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import importlib
 import os
 import sys
-import threading
 import time
-import traceback
-import warnings
-from contextlib import suppress
-from typing import NoReturn
 
-from . import handshake, pickling, wire, worker
-from .address import Listener
+from . import handshake, reply, wire, worker
 from .server import Server
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 _THREAD_PATIENCE = 0.2
 
@@ -24,7 +21,6 @@ def main(
     control: int, owner: int, key: bytes, preload: tuple[str, ...], address: str | None
 ) -> NoReturn:
     """Until the server is ready, the parent-death signal ties it to its owner."""
-    sys.path.pop()  # It was there only to find this package.
     os.set_inheritable(control, False)
     status = 1
     try:
@@ -35,51 +31,53 @@ def main(
         try:
             _import_all(preload)
             warning = _warning_about_threads()
-            server = Server(control, owner, key, None if address is None else Listener(address))
+            server = Server(control, owner, key, address)
         except Exception as error:
-            _report(control, pickling.dump_error(error))
+            _report(control, reply.dump_error(error))
         else:
-            _report(control, pickling.dump_value(warning))
+            _report(control, reply.dump_value(warning))
             server.run()
             status = 0
         atexit._run_exitfuncs()
     except (EOFError, ConnectionError, KeyboardInterrupt):
         pass
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
     finally:
         worker.flush()
         os._exit(status)  # A thread that a preloaded module started must not keep us.
 
 
 def _report(control: int, outcome: bytes) -> None:
-    with suppress(ConnectionError):
+    try:
         wire.write_all(control, wire.SIZE.pack(len(outcome)) + outcome)
+    except ConnectionError:
+        pass  # The server sees that too, and removes its socket.
 
 
 def _import_all(names: tuple[str, ...]) -> None:
     for name in names:
         try:
-            importlib.import_module(name)
+            __import__(name)
         except (Exception, SystemExit) as error:
             kind = ModuleNotFoundError if isinstance(error, ModuleNotFoundError) else ImportError
-            message = f"the fork server cannot preload {name!r}: {pickling.summary(error)}"
+            message = f"the fork server cannot preload {name!r}: {reply.summary(error)}"
             raise kind(message, name=name) from error
-    worker.flush()  # or each child would print it again
-    for entry, finder in list(sys.path_importer_cache.items()):
-        if finder is None or not os.path.isabs(entry):  # It may mean something else by then.
-            del sys.path_importer_cache[entry]
 
 
 def _warning_about_threads() -> str | None:
     if _count_threads() == 1:
         return None
-    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning, r"aiochild\.")
+    import warnings
+
+    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning, wire.PACKAGE)
     # Some libraries, such as numpy's OpenBLAS, end their threads at a fork. Those are safe.
     if (pid := os.fork()) == 0:
         os._exit(0)
-    with suppress(ChildProcessError):
+    try:
         os.waitpid(pid, 0)
+    except ChildProcessError:
+        pass
     deadline = time.monotonic() + _THREAD_PATIENCE
     while (count := _count_threads()) > 1:
         if time.monotonic() > deadline:
@@ -96,4 +94,5 @@ def _count_threads() -> int:
     try:
         return len(os.listdir("/proc/self/task"))
     except OSError:
-        return threading.active_count()
+        threading = sys.modules.get("threading")
+        return 1 if threading is None else int(threading.active_count())

@@ -4,7 +4,7 @@ A call is one byte on the control socket, with descriptors attached:
 
 - the channel, which carries the `struct ac_message`s and signal numbers of api.h;
 - the data socket, which takes a `Setup` and the pickled call to the child, and the reply back;
-- the caller's working directory, and then the sources of the setup's moves.
+- the descriptors that the setup refers to.
 
 So the server itself parses nothing: only the child reads the data socket.
 """
@@ -14,62 +14,74 @@ from __future__ import annotations
 import _socket
 import os
 import struct
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from _socket import AF_UNIX, SCM_RIGHTS, SOL_SOCKET, socket
 
-from .._native import ffi
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any, TypeAlias
 
-CALL_IN_GROUP = b"g"
-CALL_ALONE = b"p"
+    # The move's index in the caller's plan, its source, a path and its flags, and the target.
+    # A source is an index into the attached descriptors; with no path, None is the new stdout.
+    Move: TypeAlias = tuple[int, int | None, bytes | None, int, int]
+    Setup: TypeAlias = tuple[
+        int | None,  # the caller's working directory, as a source
+        tuple[Move, ...],
+        tuple[int, ...],  # their targets
+        int,  # the group to join, NEW_GROUP or NEW_SESSION
+        dict[str, Any] | None,  # the options that few calls use
+        bytes,  # the environment
+        str,  # sys.path, joined by NULs
+        bool,  # whether the caller wants a pidfd
+        bool,  # and a reply
+    ]
+
+PACKAGE = "_aiochild_forkserver"  # this folder's name in the server
+
+# The bits of a call's byte.
+CALL = 0x40
+LEADS_GROUP = 0x01
+NEEDS_CLOUDPICKLE = 0x02
+
+NEW_GROUP, NEW_SESSION = -1, -2
 MOST_DESCRIPTORS = 253  # the kernel's SCM_MAX_FD
 
 SIZE = struct.Struct("Q")
+SIZES = struct.Struct("QQ")  # of the setup and of the call, which follow
 SIGNAL = struct.Struct("i")
+
+# The server does not load the C core, so these repeat api.h. A test compares them.
+STARTED, FAILED, EXITED, EMPTY = 1, 2, 3, 4
+STEP_LANE, STEP_DESCRIPTOR, STEP_OPEN, STEP_GROUP = 1, 2, 3, 4
+STEP_TERMINAL, STEP_CHDIR, STEP_NICE, STEP_LIMIT, STEP_FORK = 5, 6, 7, 8, 18
+NEWS = struct.Struct("ii 0q i qqq 268x 0q")  # kind, pid, status, user and system time, peak
+FAILURE = struct.Struct("ii 0q 4x 0q 24x iii 256x 0q")  # kind, pid, step, error, index
 
 # A socket object of this type neither waits nor heeds socket.setdefaulttimeout.
 NON_BLOCKING = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
 _SEND_FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
-
-
-class Setup(NamedTuple):
-    """A `Plan` in plain values. A move's source is an index into the attached descriptors."""
-
-    flags: int
-    moves: list[tuple[int, int, int]]
-    paths: dict[int, bytes]
-    cwd: bytes
-    limits: list[tuple[int, int, int]]
-    fields: dict[str, int]
-    environment: bytes
-    search_path: list[str]
-    wants_pidfd: bool
-    wants_reply: bool
+_sendmsg, _detach, _pack_number = socket.sendmsg, socket.detach, SIGNAL.pack
 
 
 def send(fd: int, data: Any, descriptors: Sequence[int] = ()) -> int:
     """Never waits, and never raises SIGPIPE."""
-    rights = struct.pack(f"{len(descriptors)}i", *descriptors)
-    attached = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)] if rights else []
-    borrowed = _socket.socket(_socket.AF_UNIX, NON_BLOCKING, 0, fd)
+    rights = b""
+    for each in descriptors:
+        rights += _pack_number(each)
+    borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
     try:
-        return borrowed.sendmsg([data], attached, _SEND_FLAGS)
+        attached = ((SOL_SOCKET, SCM_RIGHTS, rights),) if rights else ()
+        return _sendmsg(borrowed, (data,), attached, _SEND_FLAGS)
     finally:
-        borrowed.detach()
+        _detach(borrowed)
 
 
-def new_message(kind: int, pid: int) -> Any:
-    message = ffi.new("struct ac_message *")
-    message.kind, message.pid = kind, pid
-    return message
-
-
-def tell(channel: int, message: Any, descriptors: Sequence[int] = ()) -> None:
-    """Sends a `struct ac_message`, to a caller that may be gone."""
+def tell(channel: int, message: bytes) -> None:
+    """To a caller that may be gone. A channel has room for all that it ever carries."""
     try:
-        send(channel, ffi.buffer(message), descriptors)
+        os.write(channel, message)
     except OSError:
-        if descriptors:  # If the user has too many in flight, the news still matters.
-            tell(channel, message)
+        pass
 
 
 def read_exactly(fd: int, size: int) -> bytearray:
@@ -83,11 +95,7 @@ def read_exactly(fd: int, size: int) -> bytearray:
     return data
 
 
-def read_sized(fd: int) -> bytearray:
-    return read_exactly(fd, *SIZE.unpack(read_exactly(fd, SIZE.size)))
-
-
-def write_all(fd: int, data: bytes) -> None:
+def write_all(fd: int, data: bytes | memoryview) -> None:
     """To a descriptor that blocks."""
     rest = memoryview(data)
     while rest:

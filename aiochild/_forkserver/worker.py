@@ -1,55 +1,99 @@
 """The child, from the fork to its exit.
 
-Every page that it touches is a fault, and many a copy. That, and not the bytecode, is
-what a short call costs, so the usual path does little and imports nothing.
+Every page that it touches is a fault, and many a copy. That, and not the bytecode, is what
+a short call costs. So the usual path, here and in the modules that it calls, imports nothing,
+has few functions, and names what it uses directly: each `module.name` writes to several pages.
 """
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
-import atexit
-import marshal
-import os
 import sys
-import threading
-from collections.abc import Iterable
+from _signal import (  # type: ignore[import-not-found]
+    SIG_DFL,
+    SIGCHLD,
+    SIGINT,
+    SIGKILL,
+    SIGTERM,
+    raise_signal,
+    set_wakeup_fd,
+    signal,
+)
+from atexit import _clear as forget_exit_functions
+from atexit import _run_exitfuncs as run_exit_functions
+from marshal import loads
+from os import _exit, close, getpid, getppid, read, write
+from sys import modules
 from types import CoroutineType
-from typing import Any, NoReturn
 
-from . import pickling, prctl, wire
-from .setup import Origin, Preparation
+from .reply import dump_error, dump_value, load_call
+from .setup import prepare
+from .syscalls import SET_PARENT_DEATH_SIGNAL, prctl
+from .wire import SIZES, read_exactly, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any, NoReturn
+
+    from .setup import Origin
+
+_SMALL = 32 * 1024
+_HEAD_SIZE, _unpack_head = SIZES.size, SIZES.unpack
+_sys = vars(sys)
 
 
 def main(origin: Origin, private: Iterable[int], received: list[int]) -> NoReturn:
     """Never returns into the server's frames, whose descriptors it has closed."""
     status = 127
     try:
-        prctl.set_parent_death_signal(_signal.SIGKILL)
-        _signal.set_wakeup_fd(-1)
-        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
-        atexit._clear()
+        prctl(SET_PARENT_DEATH_SIGNAL, SIGKILL)
+        set_wakeup_fd(-1)
+        signal(SIGCHLD, SIG_DFL)
+        signal(SIGTERM, SIG_DFL)
+        forget_exit_functions()
         for fd in private:
-            os.close(fd)
-        setup = wire.Setup._make(marshal.loads(wire.read_sized(received[1])))
-        call = wire.read_sized(received[1])
-        preparation = Preparation(origin, setup, received)
-        if os.getppid() == origin.pid and preparation.carry_out():
+            close(fd)
+        data = received[1]
+        setup_size, call_size = _unpack_head(_read(data, _HEAD_SIZE))
+        setup = loads(_read(data, setup_size))
+        call = [_read(data, call_size)]  # in a list, so that `load_call` can let go of it
+        if getppid() == origin[0] and prepare(origin, setup, received):
             status = 1
-            status = _run(call, preparation.data, setup.wants_reply)
+            status = _run(call, received[1], setup[-1])
     finally:
-        os._exit(status)
+        _exit(status)
 
 
-def _run(call: bytearray, data: int, wants_reply: bool) -> int:
+def _read(fd: int, size: int) -> bytes | bytearray:
+    if size > _SMALL:
+        return read_exactly(fd, size)
+    data = read(fd, size)
+    return data if len(data) == size else data + read_exactly(fd, size - len(data))
+
+
+def _run(call: list[Any], data: int, wants_reply: bool) -> int:
     """Ends as an interpreter would, and returns the exit code."""
-    status = 0
+    status, pid = 0, getpid()
+    classes: list[type] = []
     try:
-        if wants_reply:
-            _reply(call, data)
-        else:
-            os.close(data)
-            _invoke(*pickling.load_call(call)[:2])
+        if not wants_reply:
+            close(data)
+        try:
+            function, args, classes = load_call(call)
+            value = function(*args)
+            if type(value) is CoroutineType:
+                import asyncio
+
+                value = asyncio.run(value)
+            reply = dump_value(value, classes) if wants_reply else b""
+            del function, args, value  # They may be large, or have finalizers that print.
+        except Exception as error:
+            if not wants_reply:
+                raise
+            reply = dump_error(error, classes)
+        # The function may have forked, and returned twice.
+        if wants_reply and getpid() == pid and (done := write(data, reply)) < len(reply):
+            write_all(data, memoryview(reply)[done:])
     except SystemExit as exit:
         if isinstance(exit.code, int):
             status = exit.code & 0xFF
@@ -58,41 +102,20 @@ def _run(call: bytearray, data: int, wants_reply: bool) -> int:
             status = 1
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
-        status = -_signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    if threading.active_count() > 1:
-        threading._shutdown()  # type: ignore[attr-defined]
-    atexit._run_exitfuncs()
+        status = -SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    if "threading" in modules and modules["threading"].active_count() > 1:
+        modules["threading"]._shutdown()
+    run_exit_functions()
     flush()
     if status < 0:
-        _signal.signal(-status, _signal.SIG_DFL)
-        _signal.raise_signal(-status)
+        signal(-status, SIG_DFL)
+        raise_signal(-status)
     return status
 
 
-def _reply(call: bytearray, data: int) -> None:
-    pid = os.getpid()
-    classes: list[type] = []
-    try:
-        function, args, classes = pickling.load_call(call)
-        reply = pickling.dump_value(_invoke(function, args), classes)
-    except Exception as error:
-        reply = pickling.dump_error(error, classes)
-    if os.getpid() == pid:  # The function may have forked, and returned twice.
-        wire.write_all(data, reply)
-
-
-def _invoke(function: Any, args: tuple[Any, ...]) -> object:
-    value = function(*args)
-    if isinstance(value, CoroutineType):
-        import asyncio
-
-        return asyncio.run(value)
-    return value
-
-
 def flush() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+    for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
         try:
-            stream.flush()  # type: ignore[union-attr]
-        except (AttributeError, OSError, ValueError):
+            _sys[name].flush()
+        except (AttributeError, KeyError, OSError, ValueError):
             pass
