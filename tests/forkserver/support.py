@@ -1,0 +1,104 @@
+"""Both ends of the protocol, played by the test against servers and clients of its own."""
+
+import marshal
+import os
+import pickle
+import socket
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from aiochild._forkserver import handshake, wire
+from aiochild._forkserver.address import peer_pid
+from tests.support import SLOWDOWN
+from tests.support.processes import children
+
+KEY = b"the right key, of enough bytes"
+PATIENCE = 20 * SLOWDOWN
+
+on_one_loop = [pytest.mark.anyio, pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)]
+
+
+class Tripwire:
+    """Unpickling it makes a directory."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def read(connection, size):
+    """Fewer bytes only if the other end hangs up."""
+    data = b""
+    with suppress(ConnectionResetError):
+        while len(data) < size and (chunk := connection.recv(size - len(data))):
+            data += chunk
+    return data
+
+
+class RawClient(socket.socket):
+    def __init__(self, address):
+        super().__init__(socket.AF_UNIX)
+        self.settimeout(PATIENCE)
+        self.connect(str(address))
+        self.challenge = read(self, handshake.CHALLENGE_SIZE)
+
+    def answer(self, key=KEY):
+        ours = handshake.Handshake(key, server_pid=peer_pid(self), client_pid=os.getpid())
+        return ours.answer(self.challenge)
+
+    def log_in(self):
+        """Returns the answer that was accepted."""
+        self.sendall(answer := self.answer())
+        assert len(read(self, handshake.CONFIRMATION_SIZE)) == handshake.CONFIRMATION_SIZE
+        return answer
+
+    def was_dropped(self):
+        return read(self, 1) == b""
+
+    def call(self, argument, *, prefix=b""):
+        """Sends a sound call. Returns when every copy of its channel is closed, with the news."""
+        call = pickle.dumps((id, (argument,), []))
+        setup = marshal.dumps((None, (), (), wire.NEW_GROUP, None, b"", "", False, False))
+        channel, servers_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        data, childs_end = socket.socketpair()
+        with channel, data:
+            with servers_end, childs_end, suppress(ConnectionError):
+                data.sendall(wire.SIZES.pack(len(setup), len(call)) + setup + call)
+                attached = [servers_end.fileno(), childs_end.fileno()]
+                socket.send_fds(self, [prefix + bytes([wire.CALL])], attached)
+            channel.settimeout(PATIENCE)
+            return [wire.NEWS.unpack(news)[0] for news in iter(lambda: channel.recv(999), b"")]
+
+
+@contextmanager
+def fake_server(address, serve):
+    """Runs `serve(connection)` for one client. Gives a list, which gets what that returns."""
+    outcome = []
+
+    def accept():
+        with listener.accept()[0] as connection:
+            connection.settimeout(PATIENCE)
+            outcome.append(serve(connection))
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE)
+        listener.bind(str(address))
+        listener.listen()
+        (thread := threading.Thread(target=accept)).start()
+        try:
+            yield outcome
+        finally:
+            thread.join()
+
+
+def signal_server(pid, number):
+    assert pid in children()
+    os.kill(pid, number)
+
+
+async def pids_from(child):
+    return [int(word) for word in (await child.stdout.receive_until(b"\n")).split()]

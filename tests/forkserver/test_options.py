@@ -1,0 +1,170 @@
+"""The options of `Command`, and the streams, in a forked child."""
+
+import os
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import aiochild
+from aiochild import PIPE, STDOUT
+from tests.forkserver import functions
+from tests.forkserver.support import on_one_loop, pids_from
+from tests.support import in_host, on_time
+from tests.support.processes import is_alive
+
+pytestmark = on_one_loop
+
+
+async def test_the_directory_is_the_callers_current_one_or_cwd(server, tmp_path, monkeypatch):
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert await server.call(os.getcwd) == str(tmp_path)
+    assert await server.call(os.getcwd, cwd="below") == str(tmp_path / "below")
+
+
+async def test_the_environment_is_the_callers_current_one_or_env(server, monkeypatch):
+    def environment():
+        return dict(os.environ)
+
+    monkeypatch.setenv("LATE", "1")
+    assert await server.call(environment) == dict(os.environ)
+    assert await server.call(environment, env={"A": "b=c"}) == {"A": "b=c"}
+    found = await server.call(environment, extra_env={"LATE": None, "NEW": "2"})
+    assert "LATE" not in found and found["NEW"] == "2" and found["PATH"] == os.environ["PATH"]
+    assert await server.call(os.system, 'test "$NEW" = 2', extra_env={"NEW": "2"}) == 0
+    assert await server.call(time.strftime, "%Z", extra_env={"TZ": "ABC3"}) == "ABC"
+
+
+async def test_limits_nice_and_umask(server):
+    limits = {resource.RLIMIT_CPU: (50, 60), resource.RLIMIT_NOFILE: 64}
+    assert await server.call(resource.getrlimit, resource.RLIMIT_CPU, rlimits=limits) == (50, 60)
+    assert await server.call(resource.getrlimit, resource.RLIMIT_NOFILE, rlimits=limits) == (64, 64)
+    assert await server.call(os.nice, 0, nice=3) == min(os.nice(0) + 3, 19)
+    assert await server.call(os.umask, 0, umask=0o27) == 0o27
+    with pytest.raises(MemoryError):
+        await server.call(bytearray, 2**33, rlimits={resource.RLIMIT_AS: 2**32})
+
+
+async def test_children_keep_the_callers_limit_on_descriptors():
+    code = """
+        from resource import RLIMIT_NOFILE, getrlimit, setrlimit
+        setrlimit(RLIMIT_NOFILE, (100, 200))
+        async def main():
+            async with aiochild.ForkServer() as server:
+                print(await server.call(getrlimit, RLIMIT_NOFILE))
+        go(main)
+    """
+    assert in_host(code) == "(100, 200)\n"
+
+
+async def test_passed_descriptors_land_on_any_numbers(server, tmp_path):
+    with open(tmp_path / "a", "w") as first, open(tmp_path / "b", "w") as second:
+        files = {number: (first, second)[number % 2] for number in range(3, 40)}
+        passed = {number: file.fileno() for number, file in files.items()}
+        found = await server.call(functions.descriptors, pass_fds=passed)
+        assert {number: found[number] for number in files} == {n: f.name for n, f in files.items()}
+        assert len(found) == 3 + len(files) + 1  # the streams, and the socket for the reply
+        found = await server.call(functions.descriptors, pass_fds=[first.fileno()])
+        assert found[first.fileno()] == first.name
+
+
+async def test_streams_can_be_pipes_files_and_terminals(server, tmp_path):
+    assert await server.call(lambda: sys.stdin.read()) == ""
+    assert await server.call(input, input="typed\n") == "typed"
+    await server.call(os.write, 2, b"logged", stdout=tmp_path / "log", stderr=STDOUT)
+    with open(tmp_path / "log") as file:
+        assert await server.call(input, stdin=Path(f"/dev/fd/{file.fileno()}")) == "logged"
+
+    def on_a_terminal():
+        print(*os.get_terminal_size(os.open("/dev/tty", os.O_RDWR)))
+        input()
+
+    async with server.spawn(on_a_terminal, pty=(10, 50)) as child:
+        assert await child.stdout.receive_until(b"\r\n") == b"50 10"
+        await child.stdin.send(b"\n")
+        assert await child.wait() == 0
+
+
+async def test_a_child_starts_with_ordinary_signals(server):
+    def signals():
+        handlers = [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGCHLD)]
+        return handlers, signal.set_wakeup_fd(-1), signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    assert await server.call(signals) == ([signal.SIG_DFL] * 2, -1, set())
+
+
+async def test_grace_and_the_stop_signal(server):
+    async with server.spawn(functions.deaf_nap, stdout=PIPE, grace=0.1) as child:
+        await pids_from(child)
+        with on_time(0.1):
+            assert (await child.stop()).signal == signal.SIGKILL
+    options = {"stdout": PIPE, "stderr": PIPE, "stop_signal": signal.SIGUSR1}
+    async with server.spawn(functions.deaf_nap, **options) as child:
+        await pids_from(child)
+        assert (await child.stop()).signal == signal.SIGUSR1
+
+
+async def test_a_group_is_emptied_and_a_lone_process_leaves_its_own(server):
+    with on_time():
+        assert not is_alive(await server.call(functions.leave_a_grandchild, linger=0.02))
+    assert await server.call(os.getpgrp) != os.getpgrp()
+    assert await server.call(os.getpgrp, contain="process") == os.getpgrp()
+    left = await server.call(functions.leave_a_grandchild, contain="process")
+    assert is_alive(left)
+    os.kill(left, signal.SIGKILL)
+
+
+async def test_a_failure_to_start_names_the_step(server, tmp_path):
+    missing = tmp_path / "missing"
+    for options, message, filename in [
+        ({"cwd": missing}, "working directory", str(missing)),
+        ({"stdout": missing / "log"}, "file for stdout", str(missing / "log")),
+        ({"rlimits": {resource.RLIMIT_NOFILE: 2**40}}, "limit", "RLIMIT_NOFILE"),
+        ({"pass_fds": [900]}, "900 is not open", "pass_fds"),
+    ]:
+        with pytest.raises(OSError, match=message) as info:
+            await server.call(os.mkdir, tmp_path / "ran", **options)
+        assert info.value.filename == filename
+        with pytest.raises(OSError, match=message):
+            await server.spawn(os.mkdir, tmp_path / "ran", **options)
+    assert not (tmp_path / "ran").exists()
+
+
+async def test_bad_arguments_are_refused_before_anything_starts():
+    for arguments, kind, message in [
+        ({"preload": "json"}, TypeError, "list of module names"),
+        ({"preload": [os]}, TypeError, "names of modules"),
+        ({"address": "socket"}, ValueError, "needs an authkey"),
+        ({"authkey": bytes(15)}, ValueError, "at least 16 bytes"),
+        ({"authkey": "x" * 32}, TypeError, "must be bytes"),
+        ({"address": "\0name", "authkey": bytes(16)}, ValueError, "abstract"),
+        ({"address": "", "authkey": bytes(16)}, ValueError, "abstract"),
+        ({"address": "/" + "x" * 107, "authkey": bytes(16)}, ValueError, "too long"),
+    ]:
+        with pytest.raises(kind, match=message):
+            aiochild.ForkServer(**arguments)
+    with pytest.raises(ValueError, match="abstract"):
+        aiochild.ForkServer.connect(b"\0name", authkey=bytes(16))
+    with pytest.raises(TypeError, match="must be bytes"):
+        aiochild.ForkServer.connect("socket", authkey=None)
+
+
+async def test_options_that_make_no_sense_are_refused(server):
+    for options, kind, message in [
+        ({"base": 2}, TypeError, "functools.partial"),
+        ({"user": "nobody"}, TypeError, "no option 'user'"),
+        ({"executable": "sh"}, TypeError, "no option 'executable'"),
+        ({"check": False}, TypeError, "no option 'check'"),
+        ({"contain": "tree"}, ValueError, "'group' or 'process'"),
+        ({"die_with_parent": False}, ValueError, "die_with_parent"),
+        ({"pass_fds": range(3, 300)}, ValueError, "at most 240"),
+        ({"timeout": float("nan")}, ValueError, "timeout"),
+    ]:
+        with pytest.raises(kind, match=message):
+            await server.call(int, **options)
+    with pytest.raises(TypeError, match="callable"):
+        await server.call(42)
