@@ -33,7 +33,7 @@ class Server:
         self._control = control
         self._admit(control)
         self._origin = take_stock()
-        syscalls.become_subreaper()
+        syscalls.prctl(syscalls.SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
         # A handler, and no blocked signal: a preloaded module may have started a thread.
         self._wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -59,7 +59,7 @@ class Server:
 
             self._door = Door(events, Listener(address), key, self._admit)
         # From here on we have children to see to before we die.
-        syscalls.prctl(syscalls.SET_PARENT_DEATH_SIGNAL, 0)
+        syscalls.prctl(syscalls.SET_PARENT_DEATH_SIGNAL, 0, 0, 0, 0)
 
     def run(self) -> None:
         settle()

@@ -1,27 +1,38 @@
-"""The system calls that Python lacks, or lacks in some builds. A sandbox may refuse any."""
+"""The calls that Python lacks, or lacks in some builds. A sandbox may refuse any.
+
+They go through cffi's backend alone: `cffi` itself loads a C parser, and `ctypes`, which
+not every build has, loads `threading` from Python 3.14 on.
+"""
 
 from __future__ import annotations
 
-import ctypes
 import os
 
+import _cffi_backend
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 SET_PARENT_DEATH_SIGNAL = 1
-_SET_CHILD_SUBREAPER = 36
+SET_CHILD_SUBREAPER = 36
 _PIDFD_OPEN = 434
 
-_libc = ctypes.PyDLL(None)
-_ZERO = ctypes.c_ulong(0)
-
-prctl = _libc.prctl  # with no `argtypes`, which cost a child pages: libffi widens an int itself
+_ffi = _cffi_backend.FFI()
+_libc = _cffi_backend.load_library(None)
 
 
-def become_subreaper() -> None:
-    prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), _ZERO, _ZERO, _ZERO)
+def _function(name: str, signature: str) -> Any:
+    return _libc.load_function(_ffi.typeof(signature), name)
+
+
+prctl = _function("prctl", "int(*)(int, long, long, long, long)")
 
 
 def _pidfd_open(pid: int) -> int:
-    if (fd := int(_libc.syscall(ctypes.c_long(_PIDFD_OPEN), ctypes.c_long(pid), _ZERO))) < 0:
-        raise OSError("cannot open a pidfd")
+    fd: int = _function("syscall", "long(*)(long, long, long)")(_PIDFD_OPEN, pid, 0)
+    if fd < 0:
+        raise OSError(_ffi.errno, os.strerror(_ffi.errno))
     return fd
 
 
@@ -29,6 +40,8 @@ pidfd_open = getattr(os, "pidfd_open", _pidfd_open)
 
 
 def trim_heap() -> None:
-    """Gives the C library's free memory back to the kernel, where it can."""
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(_ZERO)
+    """Gives the C library's free memory back to the kernel."""
+    try:
+        _function("malloc_trim", "int(*)(size_t)")(0)
+    except AttributeError:
+        pass  # Only glibc can.

@@ -46,7 +46,7 @@ def main(origin: Origin, private: Iterable[int], received: list[int]) -> NoRetur
     """Never returns into the server's frames, whose descriptors it has closed."""
     status = 127
     try:
-        prctl(SET_PARENT_DEATH_SIGNAL, SIGKILL)
+        prctl(SET_PARENT_DEATH_SIGNAL, SIGKILL, 0, 0, 0)
         set_wakeup_fd(-1)
         signal(SIGCHLD, SIG_DFL)
         signal(SIGTERM, SIG_DFL)
