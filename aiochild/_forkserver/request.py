@@ -9,7 +9,6 @@ import marshal
 import os
 import signal
 import termios
-from contextlib import ExitStack
 from typing import Any
 
 from .._command import Command
@@ -24,7 +23,8 @@ from . import pickling, wire
 from .link import Link, is_open, search_path, stream_pair
 
 MOST_PASSED = 240  # The rest of what one message can carry is for our own.
-_CHUNK = 256 * 1024
+_SMALL = 32 * 1024
+_CHUNK = 256 * 1024  # A buffer of this size is mapped and unmapped, which a small reply would feel.
 
 _UNFIT = {
     "executable": "the child runs a function",
@@ -151,41 +151,44 @@ class Request:
     def launch(self, link: Link, plan: Plan, contain: str) -> ForkedProcess:
         """The link must have room."""
         wants_pidfd = features.current_backend() != "vfork"
-        with ExitStack() as transient, ExitStack() as on_failure:
-            _add_inherited_streams(plan)
-            sources = list({source for source, _, _ in plan.moves if source >= 0})
-            channel, servers_end = fds.socket_pair()
-            on_failure.callback(channel.close)
-            transient.callback(servers_end.close)
+        _add_inherited_streams(plan)
+        channel, servers_end = fds.socket_pair()
+        transient = [servers_end]
+        try:
             self._data, childs_end = stream_pair()
-            on_failure.callback(self.close)
-            transient.callback(childs_end.close)
-            attached = [servers_end.number, childs_end.number, *sources]
+            transient.append(childs_end)
             try:
-                directory = fds.Fd(os.open(".", os.O_PATH))
+                transient.append(fds.Fd(os.open(".", os.O_PATH)))
+                directory = 2
             except PermissionError:  # as after `sudo -u`. The child stays where the server is.
-                place = None
-            else:
-                transient.callback(directory.close)
-                place = len(attached)
-                attached.append(directory.number)
-            setup = marshal.dumps(_setup(plan, attached, place, wants_pidfd, self._wants_reply))
-
-            self._loop = link.loop
-            head = wire.SIZES.pack(len(setup), len(self._call)) + setup
-            parts = [head, self._call] if len(self._call) > _CHUNK else [head + self._call]
-            self._unsent = [memoryview(part) for part in parts]
-            self._write()
-            kind = wire.CALL | (wire.LEADS_GROUP if contain == "group" else 0)
-            kind |= wire.NEEDS_CLOUDPICKLE if self._needs_cloudpickle else 0
-            try:
-                wire.send(link.control.number, bytes([kind]), attached)
-            except ConnectionError:
-                pass  # The channel ends, as it would had the server died a moment later.
-            on_failure.pop_all()
+                directory = None
+            attached = [fd.number for fd in transient]
+            attached += {source for source, _, _ in plan.moves if source >= 0}
+            setup = _setup(plan, attached, directory, wants_pidfd, self._wants_reply)
+            self._send(link, marshal.dumps(setup), attached, leads_group=contain == "group")
+        except BaseException:
+            self.close()
+            channel.close()
+            raise
+        finally:
+            for fd in transient:
+                fd.close()
         process = ForkedProcess(plan, channel, link, wants_pidfd=wants_pidfd)
         tether_to_thread(process)
         return process
+
+    def _send(self, link: Link, setup: bytes, attached: list[int], *, leads_group: bool) -> None:
+        self._loop = link.loop
+        head = wire.SIZES.pack(len(setup), len(self._call)) + setup
+        parts = [head, self._call] if len(self._call) > _SMALL else [head + self._call]
+        self._unsent = [memoryview(part) for part in parts]
+        self._write()
+        kind = wire.CALL | (wire.LEADS_GROUP if leads_group else 0)
+        kind |= wire.NEEDS_CLOUDPICKLE if self._needs_cloudpickle else 0
+        try:
+            wire.send(link.control.number, bytes([kind]), attached)
+        except ConnectionError:
+            pass  # The channel ends, as it would had the server died a moment later.
 
     # ---- The data socket. The child reads all of the call before it writes.
 
@@ -212,7 +215,7 @@ class Request:
         if self._data is None:
             return False
         try:
-            chunk = os.read(self._data.number, _CHUNK)
+            chunk = os.read(self._data.number, _SMALL if self._reply.tell() < _SMALL else _CHUNK)
         except BlockingIOError:
             return False
         except OSError:

@@ -19,7 +19,7 @@ SET_CHILD_SUBREAPER = 36
 _PIDFD_OPEN = 434
 
 _ffi = _cffi_backend.FFI()
-_libc = _cffi_backend.load_library(None)
+_libc: Any = _cffi_backend.load_library(None)
 
 
 def _function(name: str, signature: str) -> Any:
