@@ -1,10 +1,14 @@
 """Processes a second: `ForkServer` beside `multiprocessing`'s three start methods.
 
-    python -m tests.benchmarks.forkserver [--totals 32 128] [--widths 4] [--repeats 3]
+    python -m tests.benchmarks.forkserver [--totals 32 128] [--widths 4] [--repeats 3] [--lambda]
 
 Each process calls `int()` and exits. Every figure comes from a new interpreter that has no
 main module for `multiprocessing` to import again, and has imported only what its contender
 needs. Servers are warm before the clock starts. Contenders take turns, and the median counts.
+
+`int` is pickled by name, which is all that `multiprocessing`'s servers can take. The extra
+contender "lambda" is `ForkServer` with a function that is copied, so its server has loaded
+cloudpickle.
 """
 
 import argparse
@@ -19,9 +23,11 @@ _AIOCHILD = """
 import asyncio, sys, time, aiochild
 
 async def main(total, width):
+    function = (lambda: int()) if sys.argv[1] == "lambda" else int
+
     async def work(server, jobs):
         for _ in jobs:
-            await server.call(int)
+            await server.call(function)
 
     async with aiochild.ForkServer() as server:
         for count in (width, total):  # The first round warms up.
@@ -55,10 +61,12 @@ print(total / (time.perf_counter() - began))
 
 CONTENDERS = {
     "aiochild": _AIOCHILD,
+    "lambda": _AIOCHILD,
     "fork": _MULTIPROCESSING,
     "forkserver": _MULTIPROCESSING,
     "spawn": _MULTIPROCESSING,
 }
+USUAL = ("aiochild", "fork", "forkserver", "spawn")
 
 
 def rate(contender, total, width):
@@ -66,7 +74,7 @@ def rate(contender, total, width):
     return float(subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def measure(totals=TOTALS, widths=WIDTHS, repeats=3, contenders=tuple(CONTENDERS)):
+def measure(totals=TOTALS, widths=WIDTHS, repeats=3, contenders=USUAL):
     """One dict a row: `total`, `width`, and each contender's processes a second."""
     rows = []
     for width in widths:
@@ -99,8 +107,10 @@ def main():
     parser.add_argument("--widths", type=int, nargs="+", default=WIDTHS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-spawn", action="store_true", help="leave out the slowest method")
+    parser.add_argument("--lambda", action="store_true", dest="copied", help="add that contender")
     options = parser.parse_args()
-    contenders = [name for name in CONTENDERS if not (options.no_spawn and name == "spawn")]
+    contenders = [name for name in USUAL if not (options.no_spawn and name == "spawn")]
+    contenders += ["lambda"] if options.copied else []
     print(table(measure(options.totals, options.widths, options.repeats, contenders)))
 
 
