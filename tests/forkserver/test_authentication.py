@@ -25,9 +25,11 @@ def tripwire(tmp_path):
 
 
 def assert_refused(client, answer, tripwire):
-    """A call follows the answer at once, as if it had been accepted."""
+    """A call follows the answer, as if it had been accepted."""
     with suppress(ConnectionError):
         client.sendall(answer)
+    if len(answer) >= ANSWER_SIZE:  # Wait, or the call would make any answer an oversized one.
+        assert client.was_dropped()
     assert client.call(tripwire) == []
     with suppress(OSError):
         client.shutdown(socket.SHUT_WR)
