@@ -102,7 +102,7 @@ class Capture:
         errors: str,
     ) -> None:
         self._limit = limit
-        self._active = True
+        self._active = self.pipe.is_captured = True
         self.pump = None
         if callback is None:
             self._lines = None
@@ -119,7 +119,7 @@ class Capture:
         self._read_on()
 
     def pause(self) -> None:
-        self._active = False
+        self._active = self.pipe.is_captured = False
         self.on_output = None
         self.pipe.unwatch()
         if self.pump is not None:
@@ -194,6 +194,7 @@ class Capture:
             while room > 0 and (chunk := pipe.read()):
                 self._keep(chunk)
                 room -= len(chunk)
+            pipe.is_captured = False
             pipe.unwatch()
             pipe.close()
         self._end()

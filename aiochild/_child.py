@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import signal
+import time
 import warnings
-from contextlib import suppress
 from functools import cached_property
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, Unpack, overload
@@ -13,8 +14,9 @@ from . import _checks as check
 from . import _terminal
 from ._command import Command
 from ._job import Job, conclude
+from ._kernel import fds
 from ._life import Life, shut_down
-from ._loops import Loop, current_loop
+from ._loops import Loop, current_loop, uninterrupted
 from ._options import CollectOptions, JobOptions, take
 from ._pidfd import PidFd
 from ._pipes import Reader
@@ -23,6 +25,8 @@ from ._status import ExitStatus
 
 if TYPE_CHECKING:
     from ._streams import InputStream, OutputStream
+
+_KEY_REPEAT = 0.05
 
 
 class Child:
@@ -57,8 +61,8 @@ class Child:
     @cached_property
     def pidfd(self) -> PidFd | None:
         """Open until the child is closed. `None` on the vfork backend."""
-        fd = self._life.process.pidfd
-        return None if fd is None else PidFd._of(fd, borrowed=True)
+        fd = self._life.spare_pidfd()
+        return None if fd is None else PidFd._of(fd)
 
     @cached_property
     def stdin(self) -> InputStream | None:
@@ -88,7 +92,7 @@ class Child:
     def returncode(self) -> ExitStatus | None:
         """`None` while it runs. It asks the kernel, so it is never stale."""
         life = self._life
-        if not life.has_ended and life.is_ours and life.process.poll():
+        if not life.has_ended and life.is_ours and life.process.catch_up():
             life.changed.loop.call_from_anywhere(life.advance)
         return life.status() if life.has_ended else None
 
@@ -183,6 +187,8 @@ class Child:
         life, stdio = self._life, self._life.stdio
         if self._served or self._collecting or any(pipe.is_watched for pipe in stdio.readers):
             raise RuntimeError("another task is already reading this child's output")
+        if life.feeder is None and stdio.stdin is not None and stdio.stdin.is_watched:
+            raise RuntimeError("collect() would close stdin while another task is writing to it")
         if life.closed:
             raise RuntimeError("this Child is closed")
         settings.check_captured(stdout=stdio.stdout is not None, stderr=stdio.stderr is not None)
@@ -203,6 +209,7 @@ class Child:
         if terminal.number >= 0:
             _terminal.resize(terminal, size)
 
+    @uninterrupted
     async def aclose(self) -> None:
         """Closes the pipes and waits for the child. If cancelled, it stops the child."""
         life = self._life
@@ -226,14 +233,25 @@ class Child:
         life, stdio = self._life, self._life.stdio
         if life.feeder is not None:
             life.feeder.cancel()
-        if stdio.terminal is not None and stdio.stdin is not None and not life.over:
-            # Closing a terminal hangs up on the child, so first let it end at an EOF.
-            with suppress(OSError):
-                stdio.stdin.write(memoryview(stdio.stdin.end_marker()))
+        if stdio.terminal is not None and not life.over:
             stdio.readers[0].discard()
-            await life.changed.until_within(lambda: life.over, life.command.grace)
+            await self._leave_terminal(stdio.terminal)
         stdio.close()
         life.advance()
+
+    async def _leave_terminal(self, terminal: fds.Fd) -> None:
+        """Closing it would hang up on the child, so press Ctrl-D until the child has ended.
+
+        A program that reads single keys may never end that way. It gets `grace`.
+        """
+        life, last_call = self._life, math.inf
+        while time.monotonic() < last_call:
+            if _terminal.press_end_of_file(terminal):
+                last_call = math.inf
+            else:
+                last_call = min(last_call, time.monotonic() + life.command.grace)
+            if await life.changed.until_within(lambda: life.over, _KEY_REPEAT):
+                return
 
     async def _shut_down(self, cause: BaseException | None) -> None:
         life = self._life
@@ -245,6 +263,7 @@ class Child:
     async def __aenter__(self) -> Self:
         return self
 
+    @uninterrupted
     async def __aexit__(
         self,
         kind: type[BaseException] | None,

@@ -68,6 +68,7 @@ class Feeder:
             self._pipe.close()
             return
         if not self._rest:
+            self._rest = memoryview(b"")  # Even an empty view keeps a bytearray from resizing.
             self._pipe.unwatch()
             then, self._then = self._then, self._changed.notify
             then()
@@ -98,6 +99,7 @@ class Feeder:
             raise TypeError(f"input must yield bytes or str, not {type(chunk).__name__}")
         if not self._stopped:
             self._send(data, self._changed.notify)
+            del data
             await self._changed.until(lambda: not self._rest)
             await self._changed.loop.share()
         return not self._stopped

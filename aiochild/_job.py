@@ -228,7 +228,7 @@ class Job:
     def result(self, life: Life, *, failed: bool = False) -> Result[Any]:
         process = life.process
         fields = self.verdict or {"_trouble": life.trouble}
-        truncated = False
+        truncated = life.cut_off
         for pipe in life.stdio.readers:
             truncated = truncated or pipe.cut or self._captures[pipe].dropped
         whole = not (truncated or failed) and self.verdict is None and process.status == 0
@@ -238,7 +238,7 @@ class Job:
             process.status,
             self._output(life.stdio.stdout, whole),
             self._output(life.stdio.stderr, whole),
-            time.monotonic() - process.born,
+            life.duration,
             process.usage,
             truncated=truncated,
             **fields,

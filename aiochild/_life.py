@@ -17,7 +17,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from ._command import Command
-from ._kernel.process import Process, reap_in_background
+from ._kernel import fds
+from ._kernel.process import KILL_PATIENCE, Process, reap_in_background
 from ._loops import Condition, Timer
 from ._result import Result
 from ._status import ExitStatus
@@ -26,7 +27,6 @@ from ._stdio import Stdio
 if TYPE_CHECKING:
     from ._feed import Feeder
 
-_KILL_PATIENCE = 0.9
 _DROP_PATIENCE = 0.1
 _FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.05
@@ -42,10 +42,15 @@ class Life:
     stop_was_asked = False
     unkillable = False
     closed = False
+    feeds_another = False  # Its stdout is the next stage's stdin, so we cannot see who holds it.
+    cut_off = False  # What it left behind was stopped, and may still have been feeding that stage.
     feeder: Feeder | None = None
     on_loop_end: Callable[[], None] | None = None  # in place of `end_now`; perhaps more than once
 
-    _exit_seen = False
+    _lingered = False
+    _peers: Sequence[Life] = ()
+    _ended_at: float | None = None
+    _spare_pidfd: fds.Fd | None = None
     _warned = False
     _kill_at = math.inf
     _pause = _FIRST_PAUSE
@@ -82,6 +87,18 @@ class Life:
     def has_ended(self) -> bool:
         return self.process.exited or self.over
 
+    @property
+    def duration(self) -> float:
+        return (self._ended_at or time.monotonic()) - self.process.born
+
+    def spare_pidfd(self) -> fds.Fd | None:
+        """A copy that is open until `release`. A loop can watch a descriptor only once."""
+        if (pidfd := self.process.pidfd) is None:
+            return None
+        if self._spare_pidfd is None:
+            self._spare_pidfd = pidfd.dup() if pidfd.number >= 0 else pidfd
+        return self._spare_pidfd
+
     # ---- Following the process
 
     def advance(self, *, was_ready: bool = False) -> None:
@@ -101,9 +118,7 @@ class Life:
             if not wanted and self._retry is None:
                 self._retry = self._later(self._pause, self._look_again)
                 self._pause = min(self._pause * 2, _LONGEST_PAUSE)
-        if process.exited and not self._exit_seen:
-            self._exit_seen = True
-            self._linger()
+        self._linger()
         self._announce()
 
     def _announce(self) -> None:
@@ -137,7 +152,8 @@ class Life:
         self._next_step = None if delay is None or step is None else self._later(delay, step)
 
     def _is_over(self) -> bool:
-        if self.process.blind and not self.stopping and self.command.linger is not None:
+        pipes_decide = self.process.blind and not (self.stopping or self.feeds_another)
+        if pipes_decide and self.command.linger is not None:
             if self._pipes_are_held():
                 return False
             self.process.end_group()
@@ -148,6 +164,7 @@ class Life:
 
     def _finish(self) -> None:
         self.over = True
+        self._ended_at = time.monotonic()
         self._watch(())
         if self._retry is not None:
             self._retry.cancel()
@@ -161,8 +178,19 @@ class Life:
     # ---- The stop sequence
 
     def _linger(self) -> None:
-        if not self.stopping and (not self.over or self._pipes_are_held()):
+        if self._lingered or not self.process.exited:
+            return
+        if self._peers and not all(peer.has_ended for peer in self._peers):
+            return
+        self._lingered = True
+        if not (self.stopping or self.expired) and (not self.over or self._pipes_are_held()):
             self._then(self.command.linger, self.stop)
+
+    def share_pipes_with(self, peers: Sequence[Life]) -> None:
+        """These write to our pipes too, so `linger` begins only when they have all exited."""
+        self._peers = peers
+        for peer in peers:
+            peer.observers.append(lambda _: self._linger())
 
     def stop(self, grace: float | None = None) -> None:
         """Begins the sequence. A later call can bring the SIGKILL nearer, but not put it off."""
@@ -170,6 +198,7 @@ class Life:
         if not self.expired:
             self.expired = True
             if self.process.exited:  # Whoever still writes is about to be cut off.
+                self.cut_off = self.feeds_another and not self.over
                 for reader in self.stdio.readers:
                     reader.cut = reader.has_writer()
         if self.over:
@@ -194,7 +223,7 @@ class Life:
         self._kill_at = -math.inf
         self._pause = _FIRST_PAUSE
         self.process.kill()
-        self._then(_KILL_PATIENCE, self._give_up)
+        self._then(KILL_PATIENCE, self._give_up)
         self._look_soon()
 
     def _look_soon(self) -> None:
@@ -225,7 +254,7 @@ class Life:
         self.expired = self.stopping = True
         if not self.over:
             self.process.kill()
-            self.unkillable = not self.process.wait_blocking(_KILL_PATIENCE)
+            self.unkillable = not self.process.wait_blocking(KILL_PATIENCE)
             self._finish()
             if self.unkillable:
                 reap_in_background(self.process)
@@ -240,6 +269,8 @@ class Life:
         if self.feeder is not None:
             self.feeder.cancel()
         self.stdio.close()
+        if self._spare_pidfd is not None:
+            self._spare_pidfd.close()
         if self.over:
             self.expired = True
             self._then(None)
@@ -269,14 +300,13 @@ class Life:
         """The result, with nothing captured."""
         process = self.process
         nothing: bytes = None  # type: ignore[assignment]
-        duration = time.monotonic() - process.born
         return Result(
             self.command,
             process.pid,
             process.status,
             nothing,
             nothing,
-            duration,
+            self.duration,
             process.usage,
             _trouble=self.trouble,
         )

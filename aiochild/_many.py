@@ -129,9 +129,15 @@ class Jobs(AsyncIterator[FinishedJob]):
         """Starts a job, and returns when there is room for the next."""
         if self._left:  # The iterable swallowed the cancellation.
             raise RuntimeError("run_many() has ended")
+        checked: Command | Exception
+        try:  # at once, since the iterable may reuse its list
+            checked = as_command(command, self._options)
+        except Exception as error:
+            checked = error
         index, self._started = self._started, self._started + 1
         self._running[index] = changed.loop.start_task(
-            partial(self._run, changed, index, command), partial(self._on_done, changed, index)
+            partial(self._run, changed, index, command, checked),
+            partial(self._on_done, changed, index),
         )
         await changed.until(self._has_room)
 
@@ -139,21 +145,25 @@ class Jobs(AsyncIterator[FinishedJob]):
         self._interruption = self._running.pop(index).error or self._interruption
         changed.notify()
 
-    async def _run(self, changed: Condition, index: int, command: Any) -> None:
+    async def _run(
+        self, changed: Condition, index: int, command: Any, checked: Command | Exception
+    ) -> None:
+        if isinstance(checked, Exception):
+            self._finished[index] = FinishedJob(index, command, None, checked)
+            return
         first = not self._files_are_open
         routes = self._routes.shared(first=first) if self._routes.writes_a_file() else self._routes
         job = Job(Condition(changed.loop), self._settings)
         result = error = None
         try:
-            command = as_command(command, self._options)
             on_start = partial(self._on_first_start, changed) if first else None
-            result = job.result(await execute(job, command, routes, on_start))
+            result = job.result(await execute(job, checked, routes, on_start))
             conclude(result, self._settings)
         except Exception as failure:
             error = failure
             if result is None and job.lives and job.lives[0].process.failure is None:
                 result = job.result(job.lives[0], failed=True)
-        self._finished[index] = FinishedJob(index, command, result, error)
+        self._finished[index] = FinishedJob(index, checked, result, error)
 
     def _on_first_start(self, changed: Condition, life: object) -> None:
         """The first child has truncated the output files, so others may now append."""

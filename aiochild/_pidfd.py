@@ -15,16 +15,15 @@ from ._native import lib
 class PidFd:
     """Owns one pidfd. Make one with `PidFd.open`, or get one from `Child.pidfd`."""
 
-    _fd: fds.Fd | None
-    _borrowed: bool  # A child's own, which the child goes on using after `close`.
+    _fd: fds.Fd
 
     def __init__(self) -> None:
         raise TypeError("use PidFd.open(pid)")
 
     @classmethod
-    def _of(cls, fd: fds.Fd, *, borrowed: bool = False) -> Self:
+    def _of(cls, fd: fds.Fd) -> Self:
         self = object.__new__(cls)
-        self._fd, self._borrowed = fd, borrowed
+        self._fd = fd
         return self
 
     @classmethod
@@ -38,7 +37,7 @@ class PidFd:
             return cls._of(fds.Fd(number))
 
     def _open_fd(self) -> fds.Fd:
-        if self._fd is None or self._fd.number < 0:
+        if self._fd.number < 0:
             raise _Closed(errno.EBADF, "this PidFd is closed")
         return self._fd
 
@@ -63,14 +62,10 @@ class PidFd:
     def detach(self) -> int:
         """Returns a descriptor that is now the caller's to close, and closes this object."""
         with fds.lock:
-            fd = self._open_fd().dup() if self._borrowed else self._open_fd()
-            self._fd = None
-            return fd.detach()
+            return self._open_fd().detach()
 
     def close(self) -> None:
-        fd, self._fd = self._fd, None
-        if fd is not None and not self._borrowed:
-            fd.close()
+        self._fd.close()
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +77,7 @@ class PidFd:
         raise TypeError("a PidFd cannot be pickled or copied: use dup()")
 
     def __repr__(self) -> str:
-        number = -1 if self._fd is None else self._fd.number
+        number = self._fd.number
         return f"<PidFd {number if number >= 0 else 'closed'}>"
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack, overload
 from ._command import Command, CommandLike, as_command
 from ._job import Job, conclude
 from ._kernel import fds
-from ._loops import Condition, current_loop
+from ._loops import Condition, current_loop, uninterrupted
 from ._options import RunOptions, split_run_options
 from ._pipes import Pipe, Reader
 from ._result import Result, failing_stage
@@ -39,6 +39,7 @@ async def pipeline(
     encoding: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Result[Any]: ...
+@uninterrupted
 async def pipeline(*commands: CommandLike, **options: Any) -> Result[Any]:
     """Runs `a | b | c` under one timeout, with the options of `run`.
 
@@ -65,9 +66,9 @@ async def pipeline(*commands: CommandLike, **options: Any) -> Result[Any]:
 async def _start_stages(job: Job, stages: list[Command], routes: Routes) -> None:
     """Each stage starts only once the one before has, so a failure stops as few as it can."""
     with ExitStack() as ours:
-        merged: Reader | None = None
+        merged: fds.Fd | None = None
         if routes.stderr == STDOUT:  # as in `(a | b) 2>&1`: never into the next stage's input
-            output, merged = _final_output(job, routes.stdout, ours)
+            output, merged = _final_output(routes.stdout, ours)
             routes = routes._replace(stdout=output, stderr=1 if output is None else output)
         elif isinstance(routes.stderr, Pipe):
             routes = routes._replace(
@@ -84,7 +85,9 @@ async def _start_stages(job: Job, stages: list[Command], routes: Routes) -> None
                 stage = stage._replace(stdout=into.number)
             life = await start(job.changed, command, stage, timeout=job.time_left())
             if is_last and merged is not None:
-                life.stdio.adopt_stdout(merged)
+                life.stdio.adopt_stdout(Reader(job.changed.loop, merged.moved()))
+                life.share_pipes_with(job.lives.copy())
+            life.feeds_another = not is_last
             job.add(life)
             if previous is not None:
                 previous.close()
@@ -96,18 +99,19 @@ async def _start_stages(job: Job, stages: list[Command], routes: Routes) -> None
                     return
 
 
-def _final_output(job: Job, stdout: Route, ours: ExitStack) -> tuple[Route, Reader | None]:
-    """A route to the pipeline's stdout that every stage can have."""
+def _final_output(stdout: Route, ours: ExitStack) -> tuple[Route, fds.Fd | None]:
+    """A route to the pipeline's stdout that every stage can have, and our end of it."""
     if isinstance(stdout, Pipe):
         return ours.enter_context(closing(stdout.lend())).number, None
     if stdout != PIPE:
         return stdout, None
     read_end, write_end = (ours.enter_context(closing(end)) for end in fds.pipe())
-    return write_end.number, Reader(job.changed.loop, read_end.dup())
+    return write_end.number, read_end
 
 
 def _combine(job: Job) -> Result[Any]:
     stages = tuple(job.result(life) for life in job.lives)
+    began = job.lives[0].process.born
     decisive = failing_stage(stages)
     errors = [stage.stderr for stage in stages if stage.stderr is not None]
     nothing: Any = "" if job.options.encoding else b""
@@ -115,7 +119,7 @@ def _combine(job: Job) -> Result[Any]:
         decisive,
         stdout=stages[-1].stdout,
         stderr=nothing.join(errors) if errors else None,
-        duration=stages[0].duration,
+        duration=max(life.process.born + life.duration for life in job.lives) - began,
         truncated=any(stage.truncated for stage in stages),
         stages=stages,
         usage=_total([stage.usage for stage in stages]),

@@ -56,8 +56,7 @@ class Pipe:
 
     def lend(self) -> fds.Fd:
         """Gives the descriptor up for another child, which expects it to block."""
-        with fds.lock:
-            lent = fds.Fd(self.fd.detach())
+        lent = self.fd.moved()
         os.set_blocking(lent.number, True)
         return lent
 
@@ -75,6 +74,7 @@ class Reader(Pipe):
 
     ended = False  # We have read the end of the file.
     cut = False  # It still had a writer when the time for that ran out.
+    is_captured = False  # Somebody counts on getting all of it.
     holder: Holder | None = None
     _size = CHUNK
     _full_reads = 0
@@ -119,6 +119,11 @@ class Reader(Pipe):
             except OSError:
                 pass
 
+    def close(self) -> None:
+        if self.fd.number >= 0:
+            self.cut = self.cut or self.is_captured
+            super().close()
+
     def has_writer(self) -> bool:
         return self.fd.number >= 0 and not lib.ac_hung_up(self.fd.number)
 
@@ -129,6 +134,7 @@ class Reader(Pipe):
     def discard(self) -> None:
         """Drops all output from here on, so that a child that is ending cannot block on it."""
         if self.is_open:
+            self.cut = self.cut or self.is_captured
             waiting = self._callback
             self.watch(self.read)
             if waiting is not None:

@@ -11,7 +11,7 @@ from ._command import Command, CommandLike, as_command
 from ._feed import Input
 from ._job import Job, conclude
 from ._life import Life
-from ._loops import Condition, current_loop
+from ._loops import Condition, current_loop, uninterrupted
 from ._options import MAX_OUTPUT, JobOptions, RunOptions, TaskStatus
 from ._result import Result
 from ._start import start
@@ -107,6 +107,7 @@ async def run(
     return conclude(job.result(life), settings, stop_was_asked=life.stop_was_asked)
 
 
+@uninterrupted
 async def execute(
     job: Job,
     command: Command,

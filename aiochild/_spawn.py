@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from ._child import Child
 from ._command import Command, CommandLike, CommandOptions, as_command
-from ._loops import Condition, current_loop
+from ._loops import Condition, current_loop, uninterrupted
 from ._start import start, until_started
 from ._stdio import DEVNULL, INHERIT, Pty, Redirect, Routes, check_routes
 
@@ -31,6 +31,7 @@ def spawn(
     return Spawning(open_child(checked, routes))
 
 
+@uninterrupted
 async def open_child(command: Command, routes: Routes) -> Child:
     loop = current_loop()
     await loop.raise_if_cancelled()

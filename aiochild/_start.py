@@ -74,18 +74,20 @@ def launch_plan(
     inherits = command.env is None and not command.extra_env
     variables = None if inherits else plan.environment.decoded()
     sys.audit("aiochild.spawn", os.fsdecode(plan.program), command.argv, command.cwd, variables)
-    stdio = Stdio()
+    stdio, process = Stdio(), None
     with fds.lock:
         try:
             stdio.connect(changed.loop, routes, plan)
             plan.confirm = plan.confirm or stdio.has_borrowed
             process = launcher(plan, contain)
+            stdio.launched()
         except BaseException as error:
+            if process is not None:
+                process.abandon()
             stdio.close()
             if isinstance(error, OSError) and error.errno and error.filename is None:
                 raise start_error(error.errno, _context(error), plan.program) from None
             raise
-        stdio.launched()
     life = Life(changed, command, contain, process, stdio)
     if log.isEnabledFor(logging.DEBUG):
         life.observers.append(_Narrator())
@@ -118,15 +120,18 @@ class _Narrator:
             )
 
 
-async def until_started(life: Life) -> None:
-    """Waits for the exec. If that fails or the wait is cut short, nothing is left."""
+async def until_started(life: Life, timeout: float | None = None) -> bool:
+    """Waits for the exec. If that fails, is late (False) or is cut short, nothing is left."""
     try:
-        await life.changed.until(lambda: life.has_settled)
+        on_time = await life.changed.until_within(lambda: life.has_settled, timeout)
         if life.process.failure is not None:
             raise life.process.failure
     except BaseException as error:
         await shut_down([life], error)
         raise
+    if not on_time:
+        await shut_down([life])
+    return on_time
 
 
 async def look_up(loop: Loop, command: Command, timeout: float | None) -> identity.Identity:

@@ -17,7 +17,7 @@ from ._child import Child
 from ._command import Command, CommandLike, CommandOptions, as_command
 from ._errors import ChildError, ChildFailed, ChildTimeout, RestartLimitExceeded
 from ._life import can_await, shut_down
-from ._loops import Condition, current_loop
+from ._loops import Condition, current_loop, uninterrupted
 from ._result import Result
 from ._start import start, until_started
 from ._status import ExitStatus
@@ -113,6 +113,7 @@ class Service:
         self._always = always
         self._requests: list[list[Exception | None]] = []  # each gets its outcome
 
+    @uninterrupted
     async def __aenter__(self) -> Self:
         if self._changed is not None:
             raise RuntimeError("a supervise() can be entered only once")
@@ -143,8 +144,13 @@ class Service:
                 await self._changed.until_shielded(lambda: self._task.done)
         finally:
             await shut_down([self.child._life], error)
-        if error is None and self._error is not None and not self._error_was_raised:
-            raise self._error
+        if error is None and not self._error_was_raised:
+            self._raise_any_error()
+
+    def _raise_any_error(self) -> None:
+        if (error := self._task.error or self._error) is not None:
+            self._error_was_raised = True
+            raise error
 
     def _entered(self) -> Condition:
         if self._changed is None or self._left:
@@ -156,9 +162,7 @@ class Service:
         changed = self._entered()
         await changed.loop.checkpoint()
         await changed.until(lambda: self._resting or self._task.done)
-        if self._error is not None:
-            self._error_was_raised = True
-            raise self._error
+        self._raise_any_error()
         return await self.child.wait()
 
     async def restart(self) -> None:
@@ -171,6 +175,7 @@ class Service:
         changed.notify()
         await changed.until(lambda: outcome or self._task.done)
         if not outcome:
+            self._raise_any_error()
             raise RuntimeError("the supervision ended before the restart")
         if outcome[0] is not None:
             self._error_was_raised = outcome[0] is self._error
@@ -199,7 +204,9 @@ class Service:
     async def _pause(self, changed: Condition, failure: Exception | None) -> None:
         """After the child has ended by itself: returns when it is time for the next."""
         life, delay = self.child._life, None
-        await changed.until(lambda: life.over)
+        await changed.until(lambda: life.over or self._requests)
+        if self._requests:
+            return
         if self._error is None and (failure or self._always or life.process.status != 0):
             delay = self._budget.spend()
             if delay is None:
@@ -218,19 +225,30 @@ class Service:
 
     async def _start(self, changed: Condition) -> None:
         first = not hasattr(self, "child")
-        life = await start(changed, self._command, self._routes.shared(first=first))
-        await until_started(life)
+        await changed.loop.raise_if_cancelled()
+        began, timeout = time.monotonic(), self._ready_timeout
+        life = await start(
+            changed, self._command, self._routes.shared(first=first), timeout=timeout
+        )
+        if not await until_started(life, timeout):
+            raise self._too_late(life.bare_result())
         self.child = Child._of(life)
         self.restarts += not first
         if self._ready is not None:
-            await self._until_ready(changed, self._ready)
+            left = None if timeout is None else max(0, began + timeout - time.monotonic())
+            await self._until_ready(changed, self._ready, left)
 
-    async def _until_ready(self, changed: Condition, ready: Ready) -> None:
+    def _too_late(self, result: Result[Any]) -> ChildTimeout:
+        limit = self._ready_timeout
+        trouble = f"was not ready after {limit:g} s"
+        return ChildTimeout(replace(result, timed_out=True, _trouble=trouble, _timeout=limit))
+
+    async def _until_ready(self, changed: Condition, ready: Ready, timeout: float | None) -> None:
         child, life = self.child, self.child._life
         refusals: deque[OSError] = deque(maxlen=1)
         probe = changed.loop.start_task(lambda: _probe(ready, child, refusals), changed.notify)
         try:
-            await changed.until_within(lambda: probe.done or life.has_ended, self._ready_timeout)
+            await changed.until_within(lambda: probe.done or life.has_ended, timeout)
             answered = probe.done
         finally:
             probe.cancel()
@@ -248,9 +266,7 @@ class Service:
         result = await self._last_words()
         cause = probe.error or (refusals[0] if refusals else None)
         if not died:
-            trouble = f"was not ready after {self._ready_timeout:g} s"
-            late = replace(result, timed_out=True, _trouble=trouble, _timeout=self._ready_timeout)
-            raise ChildTimeout(late) from cause
+            raise self._too_late(result) from cause
         raise ChildFailed(result, f"{life.status().describe()} before it was ready") from cause
 
     async def _last_words(self) -> Result[Any]:

@@ -28,6 +28,16 @@ def resize(terminal: fds.Fd, size: tuple[int, int]) -> None:
     termios.tcsetwinsize(terminal.number, size)
 
 
+def press_end_of_file(terminal: fds.Fd) -> bool:
+    """Returns whether the terminal reads whole lines, so that the key means the end."""
+    try:
+        *_, local_flags, _, _, keys = termios.tcgetattr(terminal.number)
+    except (termios.error, ValueError):
+        return False
+    lib.ac_write(terminal.number, keys[termios.VEOF], 1)  # It may be full, or have no reader.
+    return bool(local_flags & termios.ICANON)
+
+
 class TerminalReader(Reader):
     is_terminal = True
 

@@ -182,3 +182,22 @@ async def test_a_start_that_fails_raises_in_the_starter():
 async def test_a_child_that_closes_its_output_is_still_awaited():
     code = "import os, time; os.close(1); os.close(2); time.sleep(0.1); os._exit(5)"
     assert (await run(python(code), check=False)).returncode == 5
+
+
+async def test_an_input_generator_may_reuse_its_buffer():
+    def chunks():
+        buffer = bytearray()
+        for word in (b"one", b"two" * 50_000, b"three"):
+            buffer += word
+            yield buffer
+            buffer.clear()
+
+    assert (await run(["cat"], input=chunks())).stdout == b"one" + b"two" * 50_000 + b"three"
+
+
+async def test_the_search_goes_past_a_file_that_is_no_program(tmp_path):
+    (tmp_path / "echo").write_bytes(b"\0junk")
+    (tmp_path / "echo").chmod(0o755)
+    assert (await run(["echo", "a"], env={"PATH": f"{tmp_path}:/bin:/usr/bin"})).stdout == b"a\n"
+    with pytest.raises(OSError, match="Exec format error"):
+        await run(["echo"], env={"PATH": f"{tmp_path}:/nowhere"})

@@ -47,6 +47,11 @@ class Fd:
         with lock:
             return Fd(fcntl.fcntl(self.number, fcntl.F_DUPFD_CLOEXEC, 3))
 
+    def moved(self) -> Fd:
+        """Hands the descriptor to a new owner."""
+        with lock:
+            return Fd(self.detach(), precious=True)
+
     def detach(self) -> int:
         """Gives up the descriptor, and returns it (or -1)."""
         with lock:
@@ -102,10 +107,10 @@ def socket_pair() -> tuple[Fd, Fd]:
         return pair(first.detach(), second.detach())
 
 
-def is_readable(number: int) -> bool:
+def is_readable(number: int, patience: float = 0) -> bool:
     waiting = select.poll()
     waiting.register(number, select.POLLIN)
-    return bool(waiting.poll(0))
+    return bool(waiting.poll(patience * 1000))
 
 
 def checked(result: int) -> int:

@@ -26,9 +26,9 @@ def _launch_on(backend: features.Backend, plan: Plan, leads_group: bool) -> Loca
     """Returns None if the kernel refuses this backend."""
     threaded = backend == "vfork"
     pinned = leads_group and (threaded or not features.has(lib.AC_HAS_GROUP_SIGNAL))
-    report_fd = childs_end = exit_fd = lane = waiter = None
+    report_fd = childs_end = exit_fd = lane = waiter = process = None
     block = blocks.load(plan)
-    pid = 0
+    returning = False
     try:
         # A child in our memory can report through the block, and needs no pipe.
         if plan.confirm or threaded or not lib.ac_can_share_memory(plan.flags):
@@ -37,29 +37,37 @@ def _launch_on(backend: features.Backend, plan: Plan, leads_group: bool) -> Loca
             block.plan.report_fd = childs_end.number
         if threaded:
             exit_fd = fds.Fd(os.eventfd(0, os.EFD_CLOEXEC))
-            slot = ffi.new("struct ac_waiter **")
-            pid = fds.checked(lib.ac_launch_in_thread(block, exit_fd.number, slot))
-            waiter = slot[0]
+            waiter = ffi.new("struct ac_waiter **")
+            result = lib.ac_launch_in_thread(block, exit_fd.number, waiter)
         else:
             lane = lanes.take(block)
             result = lib.ac_launch(block, lib.AC_CLONE3 if backend == "clone3" else lib.AC_CLONE)
-            if -result in features.REFUSALS:
-                return None
-            pid = fds.checked(result)
+        if threaded or -result not in features.REFUSALS:
+            fds.checked(result)
+        returning = True
     finally:
+        # The block knows whether there is a child, even if a signal handler has just raised.
         if childs_end is not None:
             childs_end.close()
-        if not pid:
-            blocks.Loan(block, lane).has_ended()
+        loan = blocks.Loan(block, lane)
+        if block.pid:
+            process = LocalProcess(
+                plan,
+                block.pid,
+                exit_fd or fds.Fd(block.pidfd, precious=True),
+                None if waiter is None else waiter[0],
+                loan,
+                report_fd,
+                leads_group=leads_group,
+                pinned=pinned,
+            )
+            if not returning:
+                process.abandon()
+        else:
+            loan.has_ended()
             for fd in (report_fd, exit_fd):
                 if fd is not None:
                     fd.close()
-    if exit_fd is None:
-        exit_fd = fds.Fd(block.pidfd, precious=True)
-    loan = blocks.Loan(block, lane)
-    process = LocalProcess(
-        plan, pid, exit_fd, waiter, loan, report_fd, leads_group=leads_group, pinned=pinned
-    )
-    if threaded and plan.flags & lib.AC_TETHER:
+    if process is not None and threaded and plan.flags & lib.AC_TETHER:
         tether_to_thread(process)
     return process

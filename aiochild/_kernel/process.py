@@ -14,6 +14,8 @@ from typing import Any
 from .._status import ExitStatus, Usage, from_wait_status
 from . import fds
 
+KILL_PATIENCE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
+
 
 class Process(ABC):
     """A child and what it contains. No method blocks, and only `poll` changes the facts.
@@ -67,6 +69,18 @@ class Process(ABC):
             self.signal(signal.SIGKILL)
         except OSError:
             pass  # The caller finds out when it does not end.
+
+    def catch_up(self) -> bool:
+        """As `poll`, but it misses no exit that the kernel has already shown."""
+        return self.poll()
+
+    def abandon(self) -> None:
+        """Kills, reaps and closes a process that never got an owner."""
+        self.kill()
+        if self.wait_blocking(KILL_PATIENCE):
+            self.close()
+        else:
+            reap_in_background(self)
 
     def tidy(self) -> None:  # noqa: B027
         """Closes what has left `waits_on`, now that the owner no longer watches it."""

@@ -11,6 +11,8 @@ from .failure import explain, read_report
 from .plan import Plan
 from .process import Process
 
+_MESSAGE_PATIENCE = 0.05
+
 
 class RemoteProcess(Process):
     """Follows the `struct ac_message`s on `channel`. `parent` names their sender in errors."""
@@ -57,6 +59,15 @@ class RemoteProcess(Process):
                     if not self.started:
                         self.failure = explain(read_report(message.report), self._plan)
                     self._plan = None
+        return news
+
+    def catch_up(self) -> bool:
+        news = self.poll()
+        with fds.lock:
+            pidfd = -1 if self.pidfd is None or self.exited else self.pidfd.number
+            if pidfd >= 0 and fds.is_readable(pidfd):  # The message is on its way.
+                fds.is_readable(self._channel.number, _MESSAGE_PATIENCE)
+                news = self.poll() or news
         return news
 
     def _lose_parent(self) -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from .base import Condition, Flag, Loop, Task, Timer
+from .base import Condition, Flag, Loop, Task, Timer, uninterrupted
 
-__all__ = ["Condition", "Flag", "Loop", "Task", "Timer", "current_loop"]
+__all__ = ["Condition", "Flag", "Loop", "Task", "Timer", "current_loop", "uninterrupted"]
 
 _adapters: dict[str, type[Loop]] = {}
 

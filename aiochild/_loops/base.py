@@ -5,12 +5,26 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 Callback: TypeAlias = Callable[[], object]
 Test: TypeAlias = Callable[[], object]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 _TIME_SLICE = 0.002
+
+# The functions that `uninterrupted` has marked, and the loops that want to hear of them.
+marked: list[Callable[..., Any]] = []
+markers: list[Callable[[Any], object]] = []
+
+
+def uninterrupted(function: _Function) -> _Function:
+    """Ctrl-C reaches this coroutine only at an await. asyncio.run does that for every task."""
+    marked.append(function)
+    for mark in markers:
+        mark(function)
+    return function
 
 
 class Timer(Protocol):

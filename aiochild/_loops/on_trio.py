@@ -9,9 +9,13 @@ from typing import Any
 import trio
 from trio import lowlevel
 
-from .base import Callback, Loop, Task, Test, Timer
+from .base import Callback, Loop, Task, Test, Timer, marked, markers
 
 _RETRY = 0.01
+
+markers.append(lowlevel.enable_ki_protection)
+for _function in marked:
+    lowlevel.enable_ki_protection(_function)  # It marks the code, and wraps nothing.
 
 
 class _Watch:

@@ -73,11 +73,11 @@ _Noreturn void ac_exec(struct ac_block *block, const char *program, const char *
         long result = -ENAMETOOLONG;
         if (next_candidate(path, &rest, program))
             result = exec_patiently(path, argv, envp);
-        if (result == -EACCES || !*search)
+        int absent = result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
+                     result == -ENAMETOOLONG || result == -ESTALE;
+        /* Keep the most telling error. An unreadable directory in PATH says little. */
+        if (!*search || (!absent && (error == -ENOENT || error == -EACCES)))
             error = result;
-        else if (result != -ENOENT && result != -ENOTDIR && result != -ELOOP &&
-                 result != -ENAMETOOLONG && result != -ESTALE)
-            ac_fail(block, AC_STEP_EXEC, result, 0);
     }
     for (const char *rest = search; rest && error == -ENOENT;)
         if (next_candidate(path, &rest, program) && RAW(SYS_faccessat, AT_FDCWD, path, F_OK) == 0)

@@ -47,7 +47,7 @@ _ALLOW, _ERRNO = 0x7FFF0000, 0x00050000
 
 
 def refuse(call, error=errno.ENOSYS, *, where=None):
-    """Makes `call` fail in this thread and its children; with `where=(n, v)`, only if arg n is v."""
+    """Makes `call` fail in this thread and its children; `where=(n, v)`: only if arg n is v."""
     number = _EVERYWHERE.get(call) or _BY_CPU[call][platform.machine() == "aarch64"]
     rest = [] if where is None else [(_LOAD, 0, 0, 16 + 8 * where[0]), (_EQUALS, 0, 1, where[1])]
     rest.append((_RETURN, 0, 0, _ERRNO | error))

@@ -1,0 +1,127 @@
+"""`subprocess.Popen`'s options, with its meanings and its errors, in the engine's terms."""
+
+from __future__ import annotations
+
+import errno
+import operator
+import os
+import signal
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from .._command import Command, FrozenMap
+from .._kernel.plan import Plan, plan_for, require_open
+from .._native import lib
+from .._stdio import DEVNULL, NAMES, PIPE, STDOUT
+from . import identity
+
+_ALL_SIGNALS = 2**64 - 1
+_IGNORED_BY_PYTHON = 1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1
+_AS_IN_ASYNCIO = {"contain": "process", "die_with_parent": False, "stop_signal": signal.SIGKILL}
+
+
+class Request:
+    """One call's checked arguments. `args`, `program` and `cwd` stay as the caller gave them."""
+
+    def __init__(
+        self,
+        args: Any,
+        /,
+        *,
+        shell: bool = False,
+        stdin: Any = PIPE,
+        stdout: Any = PIPE,
+        stderr: Any = PIPE,
+        executable: Any = None,
+        cwd: Any = None,
+        env: Any = None,
+        close_fds: object = True,
+        pass_fds: Iterable[Any] = (),
+        restore_signals: object = True,
+        start_new_session: object = False,
+        process_group: int | None = None,
+        user: object = None,
+        group: object = None,
+        extra_groups: Any = None,
+        umask: int = -1,
+        pipesize: int | None = -1,
+    ) -> None:
+        argv = (executable or "/bin/sh", "-c", args) if shell else args
+        self.args = args
+        self.program = argv[0] if executable is None else executable
+        self.cwd = cwd
+        self.streams = (_stream(0, stdin), _stream(1, stdout), _stream(2, stderr))
+        self.pipesize = -1 if pipesize is None else pipesize
+        if not isinstance(self.pipesize, int):
+            raise TypeError("pipesize must be an integer")
+        self._restores_signals = restore_signals
+        self._closes_others = close_fds or pass_fds
+        self._leads_session = start_new_session
+        self._pgid = -1 if process_group is None else operator.index(process_group)
+
+        # These skip the checks of `Command`, which are stricter than those of `Popen`.
+        fields = _AS_IN_ASYNCIO.copy()
+        if env is not None:
+            fields["env"] = _environment(env)
+        if pass_fds:
+            if not close_fds:
+                warnings.warn("pass_fds overriding close_fds.", RuntimeWarning, stacklevel=4)
+            fields["pass_fds"] = _descriptors(pass_fds)
+        if (umask := operator.index(umask)) >= 0:
+            fields["umask"] = umask & 0o777
+        if user is not None or group is not None or extra_groups is not None:
+            fields.update(identity.check(user, group, extra_groups))
+        if executable is None and cwd is None:
+            self.command = Command(argv)._with(fields)
+        else:
+            self.command = Command(argv, executable=executable, cwd=cwd)._with(fields)
+
+    def plan(self) -> Plan:
+        """Call it before making any descriptor: see `require_open`."""
+        for name, route in zip(NAMES, self.streams, strict=True):
+            if route is not None and route >= 0:
+                require_open(name, route)
+        plan = plan_for(self.command)
+        plan.flags |= lib.AC_INHERIT_MASK
+        restored = _IGNORED_BY_PYTHON if self._restores_signals else 0
+        plan.fields["keep_ignored"] = _ALL_SIGNALS & ~restored
+        if not self._closes_others:
+            plan.flags &= ~lib.AC_CLOSE_OTHERS
+        if self._leads_session:
+            plan.flags |= lib.AC_NEW_SESSION
+        if self._pgid >= 0:
+            plan.flags |= lib.AC_JOIN_GROUP
+            plan.fields["pgid"] = self._pgid
+        return plan
+
+
+def _stream(target: int, value: Any) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, int):
+        number = operator.index(value.fileno())
+    elif (number := int(value)) in (PIPE, DEVNULL) or (number == STDOUT and target == 2):
+        return number
+    elif number == STDOUT and target == 1:
+        raise ValueError("STDOUT can only be used for stderr")
+    if number < 0:
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+    return number
+
+
+def _environment(env: Any) -> FrozenMap[bytes, bytes]:
+    variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+    names = b"".join(variables)
+    if b"=" in names:
+        raise ValueError("illegal environment variable name")
+    if b"\0" in names or b"\0" in b"".join(variables.values()):
+        raise ValueError("embedded null byte")
+    return FrozenMap(variables)
+
+
+def _descriptors(pass_fds: Iterable[Any]) -> tuple[int, ...]:
+    numbers = tuple(map(int, pass_fds))
+    if min(numbers, default=0) < 0:
+        raise ValueError("bad value(s) in fds_to_keep")
+    return numbers

@@ -1,0 +1,77 @@
+"""Everything that the README, the docs and examples/ show really runs."""
+
+import hashlib
+import re
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+import aiochild
+from tests.support import ROOT, SLOWDOWN
+
+# What each example has to print.
+EXPECTED = {
+    "anyio_task_group": r"\Ahare won\n\Z",
+    "asyncio_app": "one: " + hashlib.sha256(b"one\n").hexdigest()[:16],
+    "backup": r"sha256 [0-9a-f]{64}",
+    "bounded_function": r".",
+    "bounded_runner": r"code 0.*timed out, after printing 'stuck\\n'.*too much.*code 3",
+    "ci_runner": r"test \| 1 failed.*lint: passed\ntest: failed with 1\ndocs: hung",
+    "json_lines_client": r"\[0, 2, 4, 6, 8\]",
+    "judge": r"not a sandbox.*accepted.*wrong answer.*code 3.*wall t.*CPU t.*memory l.*output l",
+    "python_on_a_pty": r"= 42\n.*= True\npython exited with code 0",
+    "supervised_server": r"200 OK.*200 OK\nrestarts: 1",
+    "tour": r"b'started\\n' kept.*says 42.*271 numbers.*500 children",
+    "trio_nursery": r"hello, .*hello, .*killed by SIGTERM",
+}
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = {
+    f"{page.stem}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(
+        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+    )
+}
+RUN_BLOCK = """
+import ast, asyncio, inspect, sys
+code = compile(sys.argv.pop(), "<docs>", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+if inspect.iscoroutine(outcome := eval(code, globals())):
+    asyncio.run(outcome)
+"""
+
+
+def output_of(*arguments, cwd):
+    argv = [sys.executable, "-W", "error", *arguments]
+    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=90 * SLOWDOWN)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_an_example(path, tmp_path):
+    shown = output_of(path, cwd=tmp_path)
+    assert re.search(EXPECTED[path.stem], shown, re.S), shown
+
+
+def test_the_backup_is_whole_and_its_checksum_right(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / "file").write_text("content")
+    shown = output_of(ROOT / "examples" / "backup.py", "data", "out.tgz", cwd=tmp_path)
+    assert hashlib.sha256((tmp_path / "out.tgz").read_bytes()).hexdigest() in shown
+    with tarfile.open(tmp_path / "out.tgz") as archive:
+        assert archive.extractfile("./file").read() == b"content"
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_in_the_docs(name, tmp_path):
+    output_of("-c", RUN_BLOCK, BLOCKS[name], cwd=tmp_path)
+
+
+def test_the_reference_covers_every_name_and_no_link_is_dead():
+    reference = (ROOT / "docs" / "reference.md").read_text()
+    assert [name for name in aiochild.__all__ if f"`{name}" not in reference] == []
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
