@@ -179,7 +179,12 @@ def _argv(argv: Any) -> tuple[tuple[str | bytes, ...], tuple[bytes, ...]]:
         argv = tuple(argv)
     if not argv:
         raise ValueError("argv is empty: it needs at least the program")
-    encoded = tuple([check.c_string(f"argv[{i}]", word) for i, word in enumerate(argv)])
+    try:
+        encoded = tuple(map(os.fsencode, argv))
+    except (TypeError, UnicodeEncodeError):
+        encoded = (b"\0",)
+    if 0 in b"".join(encoded):  # Only now find the word at fault.
+        encoded = tuple(check.c_string(f"argv[{i}]", word) for i, word in enumerate(argv))
     return tuple(map(os.fspath, argv)), encoded
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from . import _turns
 from ._capture import MAX_LINE, Capture, LineTooLong
 from ._feed import Feeder
 from ._life import Life, can_await, shut_down
@@ -18,7 +19,7 @@ _LAST_CALL = 0.05
 
 
 class Job:
-    """One call's hold on some children, which share `changed`. The clock starts at `add`."""
+    """One call's hold on some children, which share `changed`."""
 
     error: BaseException | None = None  # what a callback or the input raised
     verdict: dict[str, Any] | None = None  # why we stopped the children, as fields of a Result
@@ -38,6 +39,13 @@ class Job:
         self._began = time.monotonic()
         self._captures: dict[Reader, Capture] = {}
         self._tasks: list[Task] = []
+
+    async def take_turn(self) -> None:
+        """Call it before the first spawn. The wait does not count towards the timeout."""
+        if _turns.must_wait():
+            await _turns.wait(self.changed.loop)
+            self._began = time.monotonic()
+        await self.changed.loop.raise_if_cancelled()
 
     def time_left(self) -> float | None:
         timeout = self.options.timeout
@@ -152,8 +160,9 @@ class Job:
             if task.error is not None:
                 error, task.error = task.error, None
                 self._on_error(error)
-        captures = self._captures
+        captures, all_read = self._captures, True
         for capture in captures.values():
+            all_read = all_read and capture.ended
             if capture.overflowed and self.verdict is None:
                 limit = self.options.max_output
                 self._halt(
@@ -176,7 +185,7 @@ class Job:
         if not done and self._overdue is not None and not self._last_call_made:
             self._last_call_made = True
             self._timer = self.changed.loop.call_later(_LAST_CALL, self._end_callbacks)
-        return done and all(capture.ended for capture in captures.values())
+        return done and all_read
 
     def _on_error(self, error: BaseException) -> None:
         for task in self._tasks:

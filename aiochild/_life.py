@@ -16,10 +16,12 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from . import _turns
 from ._command import Command
 from ._kernel import fds
 from ._kernel.process import KILL_PATIENCE, Process, reap_in_background
 from ._loops import Condition, Timer
+from ._pipes import Reader
 from ._result import Result
 from ._status import ExitStatus
 from ._stdio import Stdio
@@ -106,7 +108,7 @@ class Life:
             return
         process = self.process
         news = process.poll()
-        if process.started or process.failure:
+        if self.stdio.borrowed and (process.started or process.failure):
             self.stdio.settle(started=process.started)
         if process.exited and self._is_over():
             self._finish()
@@ -127,6 +129,7 @@ class Life:
         self.changed.notify()
 
     def _on_ready(self) -> None:
+        _turns.this_thread.spawns = 0
         self.advance(was_ready=True)
 
     def _look_again(self) -> None:
@@ -135,8 +138,9 @@ class Life:
 
     def _watch(self, wanted: tuple[int, ...]) -> None:
         watches = self._watches
-        for number in [number for number in watches if number not in wanted]:
-            watches.pop(number).cancel()
+        for number in list(watches):
+            if number not in wanted:
+                watches.pop(number).cancel()
         for number in wanted:
             if number not in watches:
                 loop = self.changed.loop
@@ -160,7 +164,7 @@ class Life:
         return self.process.is_over()
 
     def _pipes_are_held(self) -> bool:
-        return any(reader.has_writer() for reader in self.stdio.readers)
+        return any(map(Reader.has_writer, self.stdio.readers))
 
     def _finish(self) -> None:
         self.over = True

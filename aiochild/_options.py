@@ -12,6 +12,7 @@ from ._feed import Input, as_bytes
 from ._stdio import DEVNULL, PIPE, Pty, Redirect, Routes, check_routes
 
 MAX_OUTPUT = 256 * 2**20
+_USUAL_ROUTES = Routes(DEVNULL, PIPE, PIPE)
 
 
 class TaskStatus(Protocol):
@@ -109,7 +110,8 @@ class JobOptions:
         self, stdin: Any = DEVNULL, stdout: Any = PIPE, stderr: Any = PIPE, pty: Any = False
     ) -> Routes:
         """The streams of a `run` with these options."""
-        routes = check_routes(stdin, stdout, stderr, pty)
+        is_usual = stdin is DEVNULL and stdout is stderr is PIPE and pty is False
+        routes = _USUAL_ROUTES if is_usual else check_routes(stdin, stdout, stderr, pty)
         self.check_captured(stdout=routes.stdout == PIPE, stderr=routes.stderr == PIPE)
         if self.input is None or routes.stdin == PIPE:
             return routes

@@ -52,7 +52,7 @@ async def pipeline(*commands: CommandLike, **options: Any) -> Result[Any]:
         raise ValueError("a pipeline cannot have a pty: its stages are joined by pipes")
     stages = [as_command(command, options) for command in commands]
     job = Job(Condition(current_loop()), settings)
-    await job.changed.loop.raise_if_cancelled()
+    await job.take_turn()
     try:
         await _start_stages(job, stages, routes)
         await job.wait()

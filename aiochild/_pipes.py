@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Protocol
 
+from . import _hub
 from ._kernel import fds
 from ._loops import Loop, Timer
 from ._native import ffi, lib
@@ -20,6 +21,7 @@ _GROW_AFTER = 16  # full reads
 class Pipe:
     writes = False
     is_terminal = False
+    is_captured = False  # Somebody reads it to the end, and counts on getting all of it.
     _watch: Timer | None = None
     _callback: Callable[[], object] | None = None
 
@@ -38,8 +40,12 @@ class Pipe:
 
     def watch(self, callback: Callable[[], object]) -> None:
         """Calls back when ready, and once if the pipe is closed meanwhile."""
-        self.unwatch()
-        self._watch = self.loop.watch(self.fd.number, callback, write=self.writes)
+        if self._watch is not None:
+            self.unwatch()
+        if self.is_captured:
+            self._watch = _hub.watch(self.loop, self.fd.number, callback)
+        else:
+            self._watch = self.loop.watch(self.fd.number, callback, write=self.writes)
         self._callback = callback
 
     def unwatch(self, only: Callable[[], object] | None = None) -> None:
@@ -74,7 +80,6 @@ class Reader(Pipe):
 
     ended = False  # We have read the end of the file.
     cut = False  # It still had a writer when the time for that ran out.
-    is_captured = False  # Somebody counts on getting all of it.
     holder: Holder | None = None
     _size = CHUNK
     _full_reads = 0

@@ -117,7 +117,7 @@ async def execute(
     feed: bool = True,
 ) -> Life:
     """Starts the job's one child, and closes the job when that is over."""
-    await job.changed.loop.raise_if_cancelled()
+    await job.take_turn()
     try:
         life = await start(
             job.changed, command, routes, confirm=on_start is not None, timeout=job.options.timeout

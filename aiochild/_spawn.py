@@ -6,6 +6,7 @@ from collections.abc import Coroutine, Generator
 from types import TracebackType
 from typing import Any, Unpack
 
+from . import _turns
 from ._child import Child
 from ._command import Command, CommandLike, CommandOptions, as_command
 from ._loops import Condition, current_loop, uninterrupted
@@ -34,6 +35,8 @@ def spawn(
 @uninterrupted
 async def open_child(command: Command, routes: Routes) -> Child:
     loop = current_loop()
+    if _turns.must_wait():
+        await _turns.wait(loop)
     await loop.raise_if_cancelled()
     life = await start(Condition(loop), command, routes)
     await until_started(life)

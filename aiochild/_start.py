@@ -78,7 +78,7 @@ def launch_plan(
     with fds.lock:
         try:
             stdio.connect(changed.loop, routes, plan)
-            plan.confirm = plan.confirm or stdio.has_borrowed
+            plan.confirm = plan.confirm or bool(stdio.borrowed)
             process = launcher(plan, contain)
             stdio.launched()
         except BaseException as error:

@@ -125,7 +125,7 @@ class Stdio:
     def __init__(self) -> None:
         self.readers: list[Reader] = []
         self._childs_ends: list[fds.Fd] = []
-        self._borrowed: list[tuple[Pipe, fds.Fd]] = []
+        self.borrowed: list[tuple[Pipe, fds.Fd]] = []
 
     def connect(self, loop: Loop, routes: Routes, plan: Plan) -> None:
         """Adds the moves to the plan. Hold `fds.lock` until `launched` or `close`."""
@@ -193,12 +193,8 @@ class Stdio:
         elif not pipe.is_open or pipe.is_watched:
             raise ValueError(f"the stream for {name} is closed, in use, or given to another child")
         else:
-            self._borrowed.append((pipe, fd := pipe.lend()))
+            self.borrowed.append((pipe, fd := pipe.lend()))
             plan.move(fd.number, target)
-
-    @property
-    def has_borrowed(self) -> bool:
-        return bool(self._borrowed)
 
     def launched(self) -> None:
         while self._childs_ends:
@@ -206,8 +202,8 @@ class Stdio:
 
     def settle(self, *, started: bool) -> None:
         """Another child's stream now belongs to this one, or goes back if it did not start."""
-        while self._borrowed:
-            pipe, fd = self._borrowed.pop()
+        while self.borrowed:
+            pipe, fd = self.borrowed.pop()
             if started:
                 fd.close()
             else:

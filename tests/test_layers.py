@@ -9,8 +9,8 @@ LAYERS = [
     ["_native"],
     ["_kernel"],
     ["_loops"],
-    ["_pipes", "_terminal", "_stdio", "_feed", "_capture", "_streams", "_pidfd"],
-    ["_life", "_start", "_options", "_job", "_child", "_spawn"],
+    ["_hub", "_pipes", "_terminal", "_stdio", "_feed", "_capture", "_streams", "_pidfd"],
+    ["_turns", "_life", "_start", "_options", "_job", "_child", "_spawn"],
     ["_run", "_pipeline", "_many", "_supervise"],
     ["_cli", "_forkserver", "_dropin"],
 ]

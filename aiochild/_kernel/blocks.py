@@ -11,7 +11,7 @@ import os
 from typing import Any
 
 from .._native import ffi, lib
-from . import fds
+from . import fds, lanes
 from .failure import Report, read_report
 from .lanes import Lane
 from .plan import Plan
@@ -79,6 +79,12 @@ def collect() -> None:
     """Takes back blocks and lanes from the children that nobody has polled."""
     for loan in _lent.copy():
         loan.has_ended()
+    if _lent and not lanes.any_free():  # A plain copy would take longer, and wait as well.
+        for loan in _lent:
+            if loan.lane is not None:
+                lib.ac_await_closing(loan.block)
+                loan.has_ended()
+                break
 
 
 def _forget_loans() -> None:

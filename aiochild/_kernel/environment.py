@@ -39,6 +39,14 @@ def inherited() -> Environment:
     return snapshot
 
 
+def variable(name: bytes) -> str | None:
+    """As `os.environ.get`, which raises and catches a `KeyError` for each absent name."""
+    current = getattr(os.environ, "_data", None)
+    if current is None:
+        return os.environ.get(os.fsdecode(name))
+    return None if (value := current.get(name)) is None else os.fsdecode(value)
+
+
 def of(command: Command) -> Environment:
     if command.env is None and not command.extra_env:
         return inherited()

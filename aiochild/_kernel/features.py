@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from .._native import lib
-from . import fds, groups
+from . import environment, fds, groups
 
 Backend: TypeAlias = Literal["clone3", "clone", "vfork"]
 
@@ -60,7 +60,7 @@ def has(call: int) -> bool:
 
 
 def current_backend() -> Backend:
-    forced = os.environ.get("AIOCHILD_BACKEND")
+    forced = environment.variable(b"AIOCHILD_BACKEND")
     if not forced:
         for backend in BACKENDS:
             if _is_usable(backend):

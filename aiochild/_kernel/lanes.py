@@ -3,6 +3,9 @@
 The child starts on our own table, copies only its low end, and fetches its own
 descriptors from a lane. A lane serves one child at a time. Everything here but
 `reserve_descriptors` needs `fds.lock`.
+
+Without a reservation, a crowd of children gets lanes for as long as it lasts, since
+their own pipes make the table big.
 """
 
 from __future__ import annotations
@@ -15,6 +18,11 @@ from .._native import lib
 from . import fds, features
 
 _COUNT = 8
+_CROWD = 4  # Lanes come with this many live children, and go when at most one is left.
+_HEADROOM = 64
+
+_children = 0
+_reserved = False
 
 _all: list[Lane] = []
 _free: list[Lane] = []
@@ -26,13 +34,14 @@ class Lane:
     def __init__(self) -> None:
         # Plain numbers, because an Fd would close its own without a look at the cookie.
         self._near, self._far = (end.detach() for end in fds.socket_pair())
+        self.floor = self._far + 1
         self._cookies = [lib.ac_lane_cookie(self._near), lib.ac_lane_cookie(self._far)]
 
     def offer(self, block: Any) -> bool:
         """Queues the plan's descriptors for the child, if this lane can carry them."""
         header = block.plan
         header.lane_fd = self._far
-        header.lane_floor = self._far + 1
+        header.lane_floor = self.floor
         header.lane_cookie = self._cookies[1]
         result = lib.ac_lane_send(block, self._near, self._cookies[0])
         if result >= 0:
@@ -47,7 +56,9 @@ class Lane:
     def release(self, *, emptied: bool) -> None:
         if not emptied:  # What a dead child left would hold its pipes open, and reach the next.
             lib.ac_lane_drain(self._far, self._cookies[1])
-        if self in _all:
+        if not _reserved and _children <= 1:
+            self.close()
+        elif self in _all:
             _free.append(self)
 
     def is_intact(self) -> bool:
@@ -64,9 +75,23 @@ class Lane:
 
 
 def take(block: Any) -> Lane | None:
+    if not _all and _children >= _CROWD:
+        _open()
     if _free and (lane := _free.pop()).offer(block):
         return lane
     return None
+
+
+def any_free() -> bool:
+    return bool(_free)
+
+
+def count_child(change: int) -> None:
+    global _children
+    _children += change
+    if _children <= 1 and not _reserved:
+        while _free:
+            _free[-1].close()
 
 
 def reserve_descriptors() -> None:
@@ -74,27 +99,36 @@ def reserve_descriptors() -> None:
 
     Call it at start-up. It is idempotent, and does nothing where it cannot help.
     """
+    global _reserved
     with fds.lock:
+        _reserved = True
         for lane in _free.copy():
             if not lane.is_intact():
                 lane.close()
-        try:
-            if features.current_backend() == "vfork" or not features.has(lib.AC_HAS_CLOSE_RANGE):
+        _open()
+
+
+def _open() -> None:
+    try:
+        if features.current_backend() == "vfork" or not features.has(lib.AC_HAS_CLOSE_RANGE):
+            return
+        while len(_all) < _COUNT:
+            lane = Lane()
+            # The spawns that lanes serve must not find the table full because of them.
+            if not lane.is_intact() or lane.floor + _HEADROOM > os.sysconf("SC_OPEN_MAX"):
+                lane.close()
                 return
-            while len(_all) < _COUNT:
-                lane = Lane()
-                if not lane.is_intact():  # no SO_COOKIE here
-                    lane.close()
-                    return
-                _all.append(lane)
-                _free.append(lane)
-        except OSError:
-            pass  # Spawns work without lanes.
+            _all.append(lane)
+            _free.append(lane)
+    except OSError:
+        pass  # Spawns work without lanes.
 
 
-def _close_all() -> None:
+def _forget() -> None:
+    global _children, _reserved
+    _children, _reserved = 0, False
     for lane in _all.copy():
         lane.close()
 
 
-fds.after_fork.append(_close_all)
+fds.after_fork.append(_forget)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._native import ffi, lib
 from .._status import from_wait_status
-from . import fds, groups
+from . import fds, groups, lanes
 from .blocks import Loan
 from .failure import explain, read_report
 from .plan import Plan
@@ -54,6 +54,7 @@ class LocalProcess(Process):
         self._loan = loan
         self._report_fd = report_fd
         self._leads_group = leads_group
+        lanes.count_child(+1)
 
     def waits_on(self) -> tuple[int, ...]:
         if self.exited:
@@ -69,6 +70,7 @@ class LocalProcess(Process):
             self._wait(leave_unreaped=self._pinned)
             if self.exited:
                 self._loan.has_ended(child_is_dead=True)
+                lanes.count_child(-1)
             return (self._plan is not None and self._confirm(self._plan)) or self.exited
 
     def tidy(self) -> None:

@@ -84,6 +84,7 @@ struct ac_block {
     size_t capacity;  /* bytes after this header */
     int32_t sharing;  /* the kernel zeroes this when the child has exec'd or died */
     int32_t received; /* the child has emptied its lane */
+    int32_t holding;  /* the child has yet to close the descriptors that are not its own */
     int32_t pid, pidfd;
     struct ac_report report;
     struct ac_plan plan;
@@ -100,6 +101,7 @@ struct ac_block *ac_block_new(size_t capacity);
 int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings);
 int ac_block_free(struct ac_block *block);
 int ac_can_share_memory(uint32_t flags);
+void ac_await_closing(struct ac_block *block);
 int ac_launch(struct ac_block *block, int backend);
 int ac_launch_in_thread(struct ac_block *block, int event_fd, struct ac_waiter **waiter);
 int ac_waiter_finished(struct ac_waiter *waiter);
@@ -130,6 +132,14 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
 ssize_t ac_write(int fd, const char *data, size_t size);
+
+/* ---- An epoll set ---- */
+
+enum { AC_READY_CAPACITY = 32 };
+
+int ac_set_new(void);
+int ac_set_change(int set, int fd, int add);
+int ac_set_poll(int set, int *ready);
 
 /* ---- A parent that reaps for us: the keeper, or the fork server ----
  *

@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -109,6 +110,27 @@ ssize_t ac_write(int fd, const char *data, size_t size)
         sigtimedwait(&only_pipe, NULL, &(struct timespec){0, 0});
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return result;
+}
+
+int ac_set_new(void)
+{
+    return (int)RAW(SYS_epoll_create1, EPOLL_CLOEXEC);
+}
+
+int ac_set_change(int set, int fd, int add)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+    return (int)RAW(SYS_epoll_ctl, set, add ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, fd, &event);
+}
+
+/* Lists up to AC_READY_CAPACITY descriptors that can be read, and returns their number. */
+int ac_set_poll(int set, int *ready)
+{
+    struct epoll_event events[AC_READY_CAPACITY];
+    int count = epoll_wait(set, events, AC_READY_CAPACITY, 0);
+    for (int i = 0; i < count; i++)
+        ready[i] = events[i].data.fd;
+    return count < 0 ? -errno : count;
 }
 
 /* Returns the size of the message, or 0 at the end. */

@@ -107,10 +107,24 @@ static long prepare(struct ac_block *block)
     if (block->plan.flags & AC_INHERIT_MASK)
         RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &block->plan.signal_mask, 8);
     block->sharing = ac_can_share_memory(block->plan.flags);
+    block->holding = block->sharing;
     return block->sharing ? SIGCHLD | CLONE_VM | CLONE_CHILD_CLEARTID : SIGCHLD;
 }
 
-/* Returns at once: without CLONE_VFORK the child runs beside the caller. */
+/* A socket or lock that the host closes next must really be free, so give the child
+ * time to close its copies. Nothing that it does before that can block. */
+void ac_await_closing(struct ac_block *block)
+{
+    const long patience[2] = {0, 20000000};
+    /* A child that was put on our CPU then gets as far as its exec, which moves it. */
+    if (__atomic_load_n(&block->holding, __ATOMIC_RELAXED))
+        sched_yield();
+    while (__atomic_load_n(&block->holding, __ATOMIC_ACQUIRE) &&
+           RAW(SYS_futex, &block->holding, AC_FUTEX_WAIT, 1, patience) == -EINTR) {
+    }
+}
+
+/* Returns before the exec: without CLONE_VFORK the child runs beside the caller. */
 int ac_launch(struct ac_block *block, int backend)
 {
     long flags = prepare(block) | AC_CLONE_PIDFD | (block->plan.lane_cookie ? CLONE_FILES : 0);
@@ -119,6 +133,8 @@ int ac_launch(struct ac_block *block, int backend)
         block->sharing = 0;
         return (int)pid;
     }
+    if (!block->plan.lane_cookie) /* on our own table it has no copies yet */
+        ac_await_closing(block);
     return block->pid = (int32_t)pid;
 }
 
@@ -136,6 +152,10 @@ static void *launch_and_wait(void *argument)
 {
     struct ac_waiter *waiter = argument;
     long pid = clone_onto(waiter->block, ac_child_main, AC_VFORK, waiter->flags, &waiter->pid);
+    if (pid < 0) {
+        waiter->block->holding = 0;
+        RAW(SYS_futex, &waiter->block->holding, AC_FUTEX_WAKE, 1);
+    }
     __atomic_store_n(&waiter->pid, (int32_t)pid, __ATOMIC_RELEASE);
     while (pid > 0) {
         /* WNOWAIT: the loop reaps, so that its signals cannot race the reap. */
@@ -181,6 +201,7 @@ int ac_launch_in_thread(struct ac_block *block, int event_fd, struct ac_waiter *
         waiter->flags |= CLONE_VFORK;
     int pid = start_thread(waiter);
     if (pid == 0) {
+        ac_await_closing(block);
         /* Wait for the clone, not the exec: the kernel stores the pid in between. */
         while (!(pid = __atomic_load_n(&waiter->pid, __ATOMIC_ACQUIRE)))
             ac_sleep_us(10);

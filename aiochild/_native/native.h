@@ -30,6 +30,8 @@
 #define AC_CLOSE_RANGE_UNSHARE 2
 #define AC_SIGNAL_PROCESS_GROUP 4
 #define AC_SO_COOKIE 57
+#define AC_FUTEX_WAIT 128 /* both with FUTEX_PRIVATE_FLAG */
+#define AC_FUTEX_WAKE 129
 
 #define AC_STACK_SIZE (64 * 1024)
 
