@@ -16,7 +16,7 @@ EXPECTED = {
     "anyio_task_group": r"\Ahare won\n\Z",
     "asyncio_app": "one: " + hashlib.sha256(b"one\n").hexdigest()[:16],
     "backup": r"sha256 [0-9a-f]{64}",
-    "bounded_function": r".",
+    "bounded_function": r"factor is 179951\n.*gave up after 1 s",
     "bounded_runner": r"code 0.*timed out, after printing 'stuck\\n'.*too much.*code 3",
     "ci_runner": r"test \| 1 failed.*lint: passed\ntest: failed with 1\ndocs: hung",
     "json_lines_client": r"\[0, 2, 4, 6, 8\]",

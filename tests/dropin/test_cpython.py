@@ -1,6 +1,5 @@
 """CPython's own subprocess tests, imported from the interpreter and run on our loops."""
 
-import asyncio
 import unittest
 
 import pytest
