@@ -60,13 +60,20 @@ class Life:
     _next_step: Timer | None = None
 
     def __init__(
-        self, changed: Condition, command: Command, contain: str, process: Process, stdio: Stdio
+        self,
+        changed: Condition,
+        command: Command,
+        contain: str,
+        process: Process,
+        stdio: Stdio,
+        began: float,
     ) -> None:
         self.changed = changed
         self.command = command
         self.contain = contain
         self.process = process
         self.stdio = stdio
+        self.began = began
         self.observers: list[Callable[[Life], None]] = []  # called after each step
         self._watches: dict[int, Timer] = {}
         try:
@@ -91,7 +98,7 @@ class Life:
 
     @property
     def duration(self) -> float:
-        return (self._ended_at or time.monotonic()) - self.process.born
+        return (self._ended_at or time.monotonic()) - self.began
 
     def spare_pidfd(self) -> fds.Fd | None:
         """A copy that is open until `release`. A loop can watch a descriptor only once."""

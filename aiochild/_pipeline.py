@@ -111,7 +111,6 @@ def _final_output(stdout: Route, ours: ExitStack) -> tuple[Route, fds.Fd | None]
 
 def _combine(job: Job) -> Result[Any]:
     stages = tuple(job.result(life) for life in job.lives)
-    began = job.lives[0].process.born
     decisive = failing_stage(stages)
     errors = [stage.stderr for stage in stages if stage.stderr is not None]
     nothing: Any = "" if job.options.encoding else b""
@@ -119,7 +118,7 @@ def _combine(job: Job) -> Result[Any]:
         decisive,
         stdout=stages[-1].stdout,
         stderr=nothing.join(errors) if errors else None,
-        duration=max(life.process.born + life.duration for life in job.lives) - began,
+        duration=max(life.began + life.duration for life in job.lives) - job.lives[0].began,
         truncated=any(stage.truncated for stage in stages),
         stages=stages,
         usage=_total([stage.usage for stage in stages]),

@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -74,7 +75,7 @@ def launch_plan(
     inherits = command.env is None and not command.extra_env
     variables = None if inherits else plan.environment.decoded()
     sys.audit("aiochild.spawn", os.fsdecode(plan.program), command.argv, command.cwd, variables)
-    stdio, process = Stdio(), None
+    stdio, process, began = Stdio(), None, time.monotonic()
     with fds.lock:
         try:
             stdio.connect(changed.loop, routes, plan)
@@ -88,7 +89,7 @@ def launch_plan(
             if isinstance(error, OSError) and error.errno and error.filename is None:
                 raise start_error(error.errno, _context(error), plan.program) from None
             raise
-    life = Life(changed, command, contain, process, stdio)
+    life = Life(changed, command, contain, process, stdio, began)
     if log.isEnabledFor(logging.DEBUG):
         life.observers.append(_Narrator())
     return life

@@ -175,6 +175,7 @@ async def test_an_interruption_of_the_clean_up_skips_to_sigkill(interruption):
 
 @pytest.mark.parametrize("loop_name", ["asyncio", "uvloop"], indirect=True)
 async def test_a_coroutine_that_is_closed_leaves_nothing():
+    await run(["true"])  # so that the next spawn need not wait for its turn
     running = run(["sleep", "60"], timeout=60)
     running.send(None)
     assert children()

@@ -16,6 +16,7 @@ from .._kernel.process import reap_in_background
 from .._life import Life
 from .._stdio import NAMES
 from .popen import Popen
+from .stdin import LenientStdin
 
 
 class Transport(asyncio.SubprocessTransport):
@@ -58,7 +59,8 @@ class Transport(asyncio.SubprocessTransport):
             file = io.FileIO(fd.detach(), "r" if target else "w", closefd=file_owns)
             setattr(self._proc, NAMES[target], file)
             connect: Any = loop.connect_read_pipe if target else loop.connect_write_pipe
-            self._pipes[target], _ = await connect(_PipeProtocol(self, target).itself, file)
+            pipe, _ = await connect(_PipeProtocol(self, target).itself, file)
+            self._pipes[target] = pipe if target or file_owns else LenientStdin(pipe)
         loop.call_soon(self._protocol.connection_made, self)
         try:
             await asyncio.sleep(0)

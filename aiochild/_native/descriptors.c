@@ -120,8 +120,8 @@ const char *ac_place_descriptors(struct ac_block *block, const char *paths)
     /* Close first: an open or an exec that blocks must not hold others' pipes. */
     if (plan->flags & AC_CLOSE_OTHERS)
         ac_close_others(3, moves, plan->move_count, plan->report_fd);
-    if (__atomic_exchange_n(&block->holding, 0, __ATOMIC_RELEASE))
-        RAW(SYS_futex, &block->holding, AC_FUTEX_WAKE, 1);
+    __atomic_store_n(&block->holding, 0, __ATOMIC_RELEASE);
+    RAW(SYS_futex, &block->holding, AC_FUTEX_WAKE, 1);
     for (int i = 0; i < count; i++) {
         if (moves[i].source != AC_FROM_PATH)
             continue;

@@ -1,5 +1,6 @@
 """CPython's own subprocess tests, imported from the interpreter and run on our loops."""
 
+import asyncio
 import unittest
 
 import pytest
@@ -13,12 +14,8 @@ events = pytest.importorskip("test.test_asyncio.test_events", reason=_MISSING)
 
 
 def in_use():
-    """All descriptors but the spare that libuv opens along with its first stream."""
-    return {item for item in leaks.descriptors().items() if item[1] != "/dev/null"}
-
-
-async def in_use_by_a_running_loop():
-    return in_use()
+    """The pipes and pidfds. uvloop opens descriptors of other kinds as it goes."""
+    return {item for item in leaks.descriptors().items() if "pipe" in item[1] or "pidfd" in item[1]}
 
 
 class Suites(streams.SubprocessMixin, events.SubprocessTestsMixin):
@@ -29,7 +26,8 @@ class Suites(streams.SubprocessMixin, events.SubprocessTestsMixin):
     def on_the_engine(self, request, nothing_leaks, spawns):
         self.loop = self.make_loop(request)
         try:
-            idle = self.loop.run_until_complete(in_use_by_a_running_loop())
+            self.loop.run_until_complete(asyncio.sleep(0))
+            idle = in_use()
             yield
             # Some end while a pipe is still open, now that wait() returns at the exit.
             self.loop.run_until_complete(eventually(lambda: in_use() <= idle))

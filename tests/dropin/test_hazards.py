@@ -70,13 +70,14 @@ def test_a_recycled_pid_is_never_signalled(loop_name, backend):
     code = """
         import subprocess
         assert os.getpid() == 1
+        has_waiter = aiochild.features().backend == "vfork"  # now, since asking uses up a pid
         async def main():
             process = await asyncio.create_subprocess_exec("sleep", "60")
             process.kill()
             os.waitpid(process.pid, 0)
             with open("/proc/sys/kernel/ns_last_pid", "w") as last:
                 last.write(str(process.pid - 1))
-            while aiochild.features().backend == "vfork" and len(os.listdir("/proc/1/task")) > 1:
+            while has_waiter and len(os.listdir("/proc/1/task")) > 1:
                 time.sleep(0.005)  # The engine's waiter must see that the child is gone.
             with subprocess.Popen(["sleep", "60"]) as bystander:
                 assert bystander.pid == process.pid

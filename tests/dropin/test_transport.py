@@ -154,7 +154,13 @@ async def test_a_dropped_child_runs_on_and_an_unclosed_transport_warns():
     transport = weakref.ref(transport)
     gc.collect(0)
     assert is_alive(pid)
-    with pytest.warns(ResourceWarning, match="unclosed transport"):
+    with pytest.warns(ResourceWarning, match="unclosed transport") as caught:
         stdin.close()
         await protocol.lost.wait()
-        await eventually(lambda: transport() is None)
+        await eventually(lambda: len(caught))
+
+
+async def test_input_for_a_child_that_has_exited_is_no_error():
+    process = await asyncio.create_subprocess_shell("echo bye", stdin=PIPE, stdout=PIPE)
+    await eventually(process.stdin.is_closing)
+    assert await process.communicate(b"too late") == (b"bye\n", None)

@@ -43,13 +43,14 @@ class Watch:
         self._descriptors = descriptors()
         self._threads = threads()
         self._children = set(children())
+        self._strangers = set(pids())
 
     def marked(self):
         """The live processes that descend from this test."""
         needle, found = f"{MARK}={self.mark}".encode(), []
-        for pid in pids():
+        for pid in set(pids()) - self._strangers:
             with suppress(OSError):
-                if pid != os.getpid() and needle in Path(f"/proc/{pid}/environ").read_bytes():
+                if needle in Path(f"/proc/{pid}/environ").read_bytes():
                     found.append(pid)
         return [pid for pid in found if is_alive(pid)]
 
@@ -58,8 +59,8 @@ class Watch:
 
     def assert_clean(self):
         unreaped = {pid: stat(pid)[0] for pid in set(children()) - self._children}
-        wait_until(lambda: not self.marked(), 2 * SLOWDOWN)
-        survivors = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in self.marked()}
+        alive = [] if wait_until(lambda: not self.marked(), 2 * SLOWDOWN) else self.marked()
+        survivors = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in alive}
         for pid in survivors:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)

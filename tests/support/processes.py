@@ -33,6 +33,6 @@ def children():
 
 def wait_until(test, timeout=20):
     deadline = time.monotonic() + timeout
-    while not test() and time.monotonic() < deadline:
+    while not (outcome := test()) and time.monotonic() < deadline:
         time.sleep(0.005)
-    return test()
+    return outcome

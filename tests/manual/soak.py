@@ -1,0 +1,106 @@
+"""Many children with random timeouts, cancellations and kills; then as many through run_many.
+
+    python -m tests.manual.soak [COUNT [asyncio | trio]]
+
+It runs in a PID namespace of its own, where anything left over shows.
+"""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import anyio
+
+import aiochild
+from tests.support import own_namespace
+from tests.support.leaks import descriptors
+from tests.support.processes import pids
+
+WIDTH = 16
+ALLOWED_GROWTH_KIB = 2048
+
+
+def resident_kib():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") // 1024
+
+
+async def exits(chance, contain):
+    code = chance.randrange(256)
+    command = aiochild.shell(f"echo {code}; exit {code}", contain=contain)
+    result = await aiochild.run(command, check=False, timeout=60)
+    assert (result.returncode, result.stdout) == (code, b"%d\n" % code), result
+
+
+async def races_its_timeout(chance, contain):
+    command = aiochild.shell("exit 7", contain=contain)
+    try:
+        result = await aiochild.run(command, check=False, timeout=chance.uniform(0, 0.02))
+    except aiochild.ChildTimeout as error:
+        assert error.result.returncode in (7, -signal.SIGTERM, -signal.SIGKILL), error.result
+    else:
+        assert result.returncode == 7, result
+
+
+async def is_cancelled(chance, contain):
+    with anyio.move_on_after(chance.uniform(0, 0.02)) as scope:
+        await aiochild.run(["sleep", "60"], contain=contain)
+    assert scope.cancelled_caught
+
+
+async def is_killed(chance, contain):
+    number = chance.choice([signal.SIGKILL, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
+    async with aiochild.spawn(["sleep", "60"], contain=contain, stdout=aiochild.PIPE) as child:
+        await anyio.sleep(chance.uniform(0, 0.005))
+        child.send_signal(number)
+        assert await child.wait(60) == -number, child
+
+
+async def at_random(count, note):
+    async def work():
+        for index in indexes:
+            fate = chance.choice([exits, races_its_timeout, is_cancelled, is_killed])
+            await fate(chance, chance.choices(["group", "process", "tree"], [6, 3, 1])[0])
+            fates[fate.__name__] += 1
+            note(index)
+
+    chance, indexes, fates = random.Random(1), iter(range(count)), Counter()
+    async with anyio.create_task_group() as group:
+        for _ in range(WIDTH):
+            group.start_soon(work)
+    print(dict(fates))
+
+
+async def through_run_many(count, note):
+    commands = (["echo", str(index)] for index in range(count))
+    async with aiochild.run_many(commands, limit=WIDTH, timeout=60) as jobs:
+        async for job in jobs:
+            assert job.result.check().stdout == b"%d\n" % job.index
+            note(job.index)
+
+
+async def check(scenario, count):
+    def note(index):
+        if index % (count // 10) == count // 10 - 1:
+            memory.append(resident_kib())
+
+    before, memory = descriptors(), []
+    await scenario(count, note)
+    print(f"{scenario.__name__}: {count:,} children; resident KiB at each tenth: {memory}")
+    assert descriptors() == before and pids() == [1]
+    assert memory[-1] - memory[0] < ALLOWED_GROWTH_KIB
+
+
+def main(count="100000", library="asyncio"):
+    if os.getpid() != 1:
+        argv = [*own_namespace(), sys.executable, "-Werror", "-m", __spec__.name, count, library]
+        sys.exit(subprocess.run(argv).returncode)
+    for scenario in (at_random, through_run_many):
+        anyio.run(check, scenario, int(count), backend=library)
+    print("soak passed")
+
+
+main(*sys.argv[1:])
