@@ -71,7 +71,9 @@ def test_a_block_in_the_docs(name, tmp_path):
 
 def test_the_reference_covers_every_name_and_no_link_is_dead():
     reference = (ROOT / "docs" / "reference.md").read_text()
-    assert [name for name in aiochild.__all__ if f"`{name}" not in reference] == []
+    assert [
+        name for name in aiochild.__all__ if not re.search(rf"`(await )?{name}\b", reference)
+    ] == []
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

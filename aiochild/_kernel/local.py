@@ -104,10 +104,9 @@ class LocalProcess(Process):
     def _wait(self, *, leave_unreaped: bool) -> None:
         if self._waiter is not None and not lib.ac_waiter_finished(self._waiter):
             return
-        pidfd = -1 if self.pidfd is None else self.pidfd.number
         if not self._reaped:
             record = ffi.new("struct ac_exit *")
-            result = lib.ac_wait(pidfd, self.pid, leave_unreaped, record)
+            result = self._waitid(leave_unreaped, record)
             if result == 0:
                 return
             if result < 0 and result != -errno.ECHILD and not fds.is_readable(self._exit_fd.number):
@@ -116,7 +115,7 @@ class LocalProcess(Process):
             if result > 0 and not self.exited:
                 self._record_exit(record)
         if not self.exited:
-            status = lib.ac_exit_info(pidfd)
+            status = lib.ac_exit_info(-1 if self.pidfd is None else self.pidfd.number)
             if status == -errno.EAGAIN:
                 return
             if status >= 0:
@@ -127,6 +126,16 @@ class LocalProcess(Process):
         if self._waiter is not None:
             waiter, self._waiter = self._waiter, None
             lib.ac_waiter_join(waiter)
+
+    def _waitid(self, leave_unreaped: bool, record: Any) -> int:
+        result: int
+        if self.pidfd is not None:
+            result = lib.ac_wait(self.pidfd.number, self.pid, leave_unreaped, record)
+            return result
+        has_exited = self._waiter is None or lib.ac_waiter_finished(self._waiter)
+        result = lib.ac_wait(-1, self.pid, leave_unreaped, record)
+        # If that number still runs, it has gone to another child of the host's.
+        return -errno.ECHILD if has_exited and result == 0 else result
 
     def _signal(self, number: int) -> None:
         if self._exit_fd.number < 0:
@@ -161,8 +170,7 @@ class LocalProcess(Process):
 
     def _signal_by_number(self, target: int, number: int) -> int:
         """Only while the child is unreaped, and so still holds that number."""
-        pidfd = -1 if self.pidfd is None else self.pidfd.number
-        if self._reaped or lib.ac_wait(pidfd, self.pid, True, ffi.new("struct ac_exit *")) < 0:
+        if self._reaped or self._waitid(True, ffi.new("struct ac_exit *")) < 0:
             self._reaped = True
             return errno.ESRCH
         try:

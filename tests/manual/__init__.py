@@ -1,1 +1,1 @@
-"""Checks that are too slow or need too much for CI. docs/contributing.md lists them."""
+"""Checks that are too slow or need too much for CI. docs/CONTRIBUTING.md lists them."""
