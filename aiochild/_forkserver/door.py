@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import time
-from collections.abc import Callable
 
 from . import handshake, wire
 from .address import Listener, peer_pid
@@ -23,15 +22,10 @@ class _Stranger:
 
 
 class Door:
-    """`admit` takes over each connection that has proved the key."""
-
-    def __init__(
-        self, events: Events, listener: Listener, key: bytes, admit: Callable[[int], None]
-    ) -> None:
+    def __init__(self, events: Events, listener: Listener, key: bytes) -> None:
         self._events = events
         self._listener = listener
         self._key = key
-        self._admit = admit
         self._strangers: dict[int, _Stranger] = {}  # the oldest first
         self._reopens_at: float | None = None
         events.watch(listener.socket.fileno(), self._accept)
@@ -71,7 +65,7 @@ class Door:
             self._drop(fd)
         else:
             del self._strangers[fd]
-            self._admit(fd)
+            self._events.admit(fd)
 
     def _drop(self, fd: int) -> None:
         del self._strangers[fd]

@@ -1,9 +1,8 @@
-"""The server's event loop. It knows every descriptor that a child must not inherit."""
+"""The descriptors that the server's loop leaves to Python. No child inherits one."""
 
 from __future__ import annotations
 
-import os
-import select
+from .core import check, lib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,30 +11,22 @@ if TYPE_CHECKING:
 
 class Events:
     def __init__(self) -> None:
-        self._epoll = select.epoll()
-        self._handlers: dict[int, Callable[[], object]] = {}
-        self._ready: dict[int, int] = {}
-        self.private = {self._epoll.fileno()}
+        self.handlers: dict[int, Callable[[], object]] = {}
 
     def watch(self, fd: int, handler: Callable[[], object]) -> None:
-        """Calls `handler` while `fd` is readable, in place of any earlier one."""
-        if fd not in self._handlers:
-            self._epoll.register(fd, select.EPOLLIN)
-        self._handlers[fd] = handler
-        self.private.add(fd)
+        """Calls `handler` while `fd` is readable."""
+        check(lib.ac_server_watch(fd))
+        self.handlers[fd] = handler
 
     def unwatch(self, fd: int) -> None:
-        if self._handlers.pop(fd, None) is not None:
-            self._epoll.unregister(fd)
-            self._ready.pop(fd, None)  # The number may be another's before this turn is over.
+        self.handlers.pop(fd, None)
+        lib.ac_server_unwatch(fd)
 
     def close(self, fd: int) -> None:
-        self.unwatch(fd)
-        self.private.discard(fd)
-        os.close(fd)
+        del self.handlers[fd]
+        lib.ac_server_drop(fd)
 
-    def turn(self, timeout: float | None) -> None:
-        """Each ready descriptor gets one call, so that none can starve the others."""
-        self._ready = ready = dict(self._epoll.poll(timeout, 64))
-        while ready:
-            self._handlers[ready.popitem()[0]]()
+    def admit(self, fd: int) -> None:
+        """From now on the loop takes calls from `fd`, and owns it."""
+        del self.handlers[fd]
+        check(lib.ac_server_admit(fd))

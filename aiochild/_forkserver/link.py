@@ -22,7 +22,7 @@ from .._kernel import fds
 from .._kernel.plan import plan_for
 from .._life import Life, shut_down
 from .._loops import Condition, Loop
-from .._native import lib
+from .._native import KEEPER, lib
 from .._start import launch_plan
 from .._stdio import DEVNULL, INHERIT, PIPE, Routes
 from . import handshake, pickling, wire
@@ -38,7 +38,7 @@ def start():
     from {wire.PACKAGE}.startup import main
     main(**settings)
 start()"""
-_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_FOLDERS = [os.path.dirname(os.path.abspath(__file__)), os.path.dirname(KEEPER)]
 _CONTROL_FD = 3
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
@@ -110,7 +110,7 @@ class Link:
             "preload": preload,
             "address": address,
         }
-        data = marshal.dumps(([_FOLDER], search_path(), settings))
+        data = marshal.dumps((_FOLDERS, search_path(), settings))
         assert server.stdio.stdin is not None
         server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
         try:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import errno
 import functools
 import io
-import marshal
 import os
 import signal
-import termios
 from typing import Any
 
 from .._command import Command
@@ -18,13 +16,14 @@ from .._kernel.plan import Plan
 from .._kernel.process import tether_to_thread
 from .._kernel.remote import RemoteProcess
 from .._loops import Timer
-from .._native import lib
-from . import pickling, wire
+from .._native import ffi, lib
+from . import context, pickling, wire
 from .link import Link, is_open, search_path, stream_pair
 
 MOST_PASSED = 240  # The rest of what one message can carry is for our own.
 _SMALL = 32 * 1024
 _CHUNK = 256 * 1024  # A buffer of this size is mapped and unmapped, which a small reply would feel.
+_HEADER = ffi.typeof("struct ac_call *")
 
 _UNFIT = {
     "executable": "the child runs a function",
@@ -71,46 +70,18 @@ def _add_inherited_streams(plan: Plan) -> None:
             plan.open(b"/dev/null", number, os.O_RDWR)
 
 
-def _moves(plan: Plan, attached: list[int]) -> tuple[wire.Move, ...]:
-    moves: list[wire.Move] = []
-    for index, (source, target, flags) in enumerate(plan.moves):
-        place = None if source < 0 else attached.index(source)
-        if target == lib.AC_HOLD:  # The path of the move before names this descriptor.
-            moves[-1] = (moves[-1][0], place, *moves[-1][2:])
-        else:
-            moves.append((index, place, plan.paths.get(index), flags, target))
-    return tuple(moves)
-
-
-def _setup(
-    plan: Plan, attached: list[int], directory: int | None, wants_pidfd: bool, wants_reply: bool
-) -> wire.Setup:
-    """The plan in plain values."""
-    flags, path = plan.flags, search_path()
-    if flags & lib.AC_NEW_SESSION:
-        group = wire.NEW_SESSION
-    else:
-        group = wire.NEW_GROUP if flags & lib.AC_NEW_GROUP else os.getpgrp()
-    rare: dict[str, Any] = dict(plan.fields)  # umask and nice
-    if flags & lib.AC_TERMINAL:
-        rare["terminal"] = termios.TIOCSCTTY
-    if flags & lib.AC_CHDIR:
-        rare["cwd"] = plan.cwd
+def describe(plan: Plan, pickle_size: int, **fields: bool) -> bytes:
+    """All that goes ahead of the pickle. `fields` are those of `struct ac_call`."""
+    path = search_path()
+    if plan.flags & lib.AC_CHDIR:
         path = [os.path.abspath(entry) for entry in path]
-    if plan.limits:
-        rare["limits"] = plan.limits
-    moves = _moves(plan, attached)
-    return (
-        directory,
-        moves,
-        tuple([move[-1] for move in moves]),
-        group,
-        rare or None,
-        plan.environment.block,
-        "\0".join(path),
-        wants_pidfd,
-        wants_reply,
-    )
+    variables = plan.environment.block
+    data, surroundings = plan.data().removesuffix(variables), context.dump(variables, path)
+    header = ffi.new(_HEADER, fields)
+    header.context_size, header.pickle_size = len(surroundings), pickle_size
+    plan.fill(inner := header.plan)
+    inner.data_size, inner.pgid = len(data), os.getpgrp()
+    return b"".join((ffi.buffer(header), data, surroundings))
 
 
 class ForkedProcess(RemoteProcess):
@@ -159,13 +130,18 @@ class Request:
             transient.append(childs_end)
             try:
                 transient.append(fds.Fd(os.open(".", os.O_PATH)))
-                directory = 2
-            except PermissionError:  # as after `sudo -u`. The child stays where the server is.
-                directory = None
+            except PermissionError:
+                pass  # as after `sudo -u`. The child stays where the server is.
+            head = describe(
+                plan,
+                len(self._call),
+                has_directory=len(transient) == 3,
+                wants_pidfd=wants_pidfd,
+                wants_reply=self._wants_reply,
+            )
             attached = [fd.number for fd in transient]
-            attached += {source for source, _, _ in plan.moves if source >= 0}
-            setup = _setup(plan, attached, directory, wants_pidfd, self._wants_reply)
-            self._send(link, marshal.dumps(setup), attached, leads_group=contain == "group")
+            attached += [source for source, _, _ in plan.moves if source >= 0]
+            self._send(link, head, attached, leads_group=contain == "group")
         except BaseException:
             self.close()
             channel.close()
@@ -177,14 +153,13 @@ class Request:
         tether_to_thread(process)
         return process
 
-    def _send(self, link: Link, setup: bytes, attached: list[int], *, leads_group: bool) -> None:
+    def _send(self, link: Link, head: bytes, attached: list[int], *, leads_group: bool) -> None:
         self._loop = link.loop
-        head = wire.SIZES.pack(len(setup), len(self._call)) + setup
         parts = [head, self._call] if len(self._call) > _SMALL else [head + self._call]
         self._unsent = [memoryview(part) for part in parts]
         self._write()
-        kind = wire.CALL | (wire.LEADS_GROUP if leads_group else 0)
-        kind |= wire.NEEDS_CLOUDPICKLE if self._needs_cloudpickle else 0
+        kind = lib.AC_CALL | (lib.AC_CALL_LEADS_GROUP if leads_group else 0)
+        kind |= lib.AC_CALL_BY_VALUE if self._needs_cloudpickle else 0
         try:
             wire.send(link.control.number, bytes([kind]), attached)
         except ConnectionError:

@@ -6,7 +6,8 @@ import gc
 import os
 import sys
 
-from . import syscalls, worker
+from . import worker
+from .core import lib
 
 
 def settle() -> None:
@@ -16,4 +17,4 @@ def settle() -> None:
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
     worker.flush()  # or each child would print it again
-    syscalls.trim_heap()  # Each page that is left costs every fork and every exit.
+    lib.ac_trim_heap()  # Each page that is left costs every fork and every exit.

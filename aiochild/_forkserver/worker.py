@@ -8,60 +8,61 @@ has few functions, and names what it uses directly: each `module.name` writes to
 from __future__ import annotations
 
 import sys
-from _signal import (  # type: ignore[import-not-found]
-    SIG_DFL,
-    SIGCHLD,
-    SIGINT,
-    SIGKILL,
-    SIGTERM,
-    raise_signal,
-    set_wakeup_fd,
-    signal,
-)
+from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
 from atexit import _clear as forget_exit_functions
 from atexit import _run_exitfuncs as run_exit_functions
-from marshal import loads
-from os import _exit, close, getpid, getppid, read, write
+from os import _exit, close, getpid, isatty, read, write
 from sys import modules
 from types import CoroutineType
 
+from . import context
+from .core import ffi, lib
 from .reply import dump_error, dump_value, load_call
-from .setup import prepare
-from .syscalls import SET_PARENT_DEATH_SIGNAL, prctl
-from .wire import SIZES, read_exactly, write_all
+from .wire import read_exactly, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any, NoReturn
+    from typing import Any, NoReturn, TypeAlias
 
-    from .setup import Origin
+    Origin: TypeAlias = tuple[bytes, bool]  # the server's context, and if its stdout is a terminal
 
 _SMALL = 32 * 1024
-_HEAD_SIZE, _unpack_head = SIZES.size, SIZES.unpack
+_header = ffi.new("struct ac_call *")
+_receive, _start = lib.ac_worker_receive, lib.ac_worker_start
 _sys = vars(sys)
 
 
-def main(origin: Origin, private: Iterable[int], received: list[int]) -> NoReturn:
+def take_stock() -> Origin:
+    """Facts about the server, gathered once so that no child has to."""
+    return context.current(), isatty(1)
+
+
+def main(origin: Origin) -> NoReturn:
     """Never returns into the server's frames, whose descriptors it has closed."""
     status = 127
     try:
-        prctl(SET_PARENT_DEATH_SIGNAL, SIGKILL, 0, 0, 0)
-        set_wakeup_fd(-1)
-        signal(SIGCHLD, SIG_DFL)
-        signal(SIGTERM, SIG_DFL)
+        data = _receive(_header)
         forget_exit_functions()
-        for fd in private:
-            close(fd)
-        data = received[1]
-        setup_size, call_size = _unpack_head(_read(data, _HEAD_SIZE))
-        setup = loads(_read(data, setup_size))
-        call = [_read(data, call_size)]  # in a list, so that `load_call` can let go of it
-        if getppid() == origin[0] and prepare(origin, setup, received):
-            status = 1
-            status = _run(call, received[1], setup[-1])
+        old_context, wrote_to_terminal = origin
+        new_context = _read(data, _header.context_size)
+        call = [_read(data, _header.pickle_size)]  # in a list, so that `load_call` can let go of it
+        if _start(_header) != wrote_to_terminal:
+            _rebuffer_stdout()
+        if new_context != old_context:
+            context.change(old_context, new_context)
+        if "numpy.random" in modules:  # `random` reseeds itself.
+            modules["numpy.random"].seed()
+        status = 1
+        status = _run(call, data, _header.wants_reply)
     finally:
         _exit(status)
+
+
+def _rebuffer_stdout() -> None:
+    try:
+        sys.stdout.reconfigure(line_buffering=isatty(1))  # type: ignore[union-attr]
+    except (AttributeError, OSError, ValueError):
+        pass
 
 
 def _read(fd: int, size: int) -> bytes | bytearray:

@@ -86,6 +86,7 @@ struct ac_block {
     int32_t received; /* the child has emptied its lane */
     int32_t holding;  /* the child has yet to close the descriptors that are not its own */
     int32_t pid, pidfd;
+    void (*on_failure)(struct ac_block *); /* if set, it reports in place of the pipe */
     struct ac_report report;
     struct ac_plan plan;
 };
@@ -157,3 +158,35 @@ struct ac_message {
 
 int ac_message_receive(int fd, struct ac_message *message, int *pidfd);
 int ac_request_signal(int fd, int32_t signal);
+
+/* ---- The fork server ----
+ *
+ * A call is one byte on a client's socket, with descriptors attached: the channel for
+ * the messages above, the data socket, perhaps the caller's directory, and the sources
+ * of the plan's moves in order. Only the child reads the data socket. It carries a
+ * struct ac_call, the plan's data, the context and the pickle, and then the reply. */
+
+enum { AC_CALL = 0x40, AC_CALL_LEADS_GROUP = 0x1, AC_CALL_BY_VALUE = 0x2 };
+enum { AC_CALL_CAPACITY = 253 }; /* the kernel's SCM_MAX_FD */
+
+struct ac_call {
+    uint64_t context_size, pickle_size;
+    uint32_t has_directory, wants_pidfd, wants_reply;
+    struct ac_plan plan;
+};
+
+/* A turn gives one of these, or a descriptor from ac_server_watch that can be read.
+ * After a fork, the server calls ac_server_forked, and the child ac_worker_receive. */
+enum { AC_TURN_DONE = -1, AC_TURN_END = -2, AC_TURN_FORK = -3, AC_TURN_FORK_BY_VALUE = -4 };
+
+int ac_server_open(int control, int owner);
+int ac_server_watch(int fd);
+int ac_server_admit(int client);
+void ac_server_unwatch(int fd);
+void ac_server_drop(int fd);
+int ac_server_turn(int timeout_ms);
+void ac_server_forked(int pid);
+void ac_server_close(void);
+void ac_trim_heap(void);
+int ac_worker_receive(struct ac_call *call);
+int ac_worker_start(const struct ac_call *call);

@@ -20,7 +20,9 @@ _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index)
     block->report.error = (int32_t)-result;
     block->report.index = index;
     block->report.step = step;
-    if (block->plan.report_fd >= 0)
+    if (block->on_failure)
+        block->on_failure(block);
+    else if (block->plan.report_fd >= 0)
         RAW(SYS_write, block->plan.report_fd, &block->report, sizeof block->report);
     ac_exit_now(127);
 }
@@ -106,6 +108,22 @@ static void add_nice(struct ac_block *block, int leads_session)
         set_autogroup_nice((int)nice);
 }
 
+/* The group, the directory, nice and the limits. */
+void ac_apply_settings(struct ac_block *block, const char *directory)
+{
+    const struct ac_plan *plan = &block->plan;
+    int leads_session = choose_group(block);
+    if (plan->flags & AC_CHDIR)
+        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
+    if (plan->flags & AC_SET_NICE)
+        add_nice(block, leads_session);
+    for (uint32_t i = 0; i < plan->limit_count; i++) {
+        const struct ac_limit *limit = &ac_limits(block)[i];
+        long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
+        ac_check(block, AC_STEP_LIMIT, result, (int)i);
+    }
+}
+
 /* Never reached in shared memory: see ac_can_share_memory. */
 static void change_identity(struct ac_block *block)
 {
@@ -133,16 +151,7 @@ int ac_child_main(void *argument)
     if (plan->flags & AC_SET_UMASK)
         RAW(SYS_umask, plan->umask);
     const char *arguments = ac_place_descriptors(block, ac_next_string(directory));
-    int leads_session = choose_group(block);
-    if (plan->flags & AC_CHDIR)
-        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
-    if (plan->flags & AC_SET_NICE)
-        add_nice(block, leads_session);
-    for (uint32_t i = 0; i < plan->limit_count; i++) {
-        const struct ac_limit *limit = &ac_limits(block)[i];
-        long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
-        ac_check(block, AC_STEP_LIMIT, result, (int)i);
-    }
+    ac_apply_settings(block, directory);
     if (plan->flags & (AC_SET_GROUPS | AC_SET_GID | AC_SET_UID))
         change_identity(block);
     reset_handlers(block);

@@ -53,7 +53,9 @@ class Compiler:
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
         """Links the parent's side and the child's with the given sources."""
-        parent = [SOURCES / "launch.c", SOURCES / "calls.c"]
+        parent = [
+            SOURCES / f"{each}.c" for each in ("launch", "calls", "server", "reaper", "worker")
+        ]
         return self.build(name, *arguments, *parent, *child_objects, "-pthread")
 
     def extension(self, child_objects: Sequence[Path]) -> Path:

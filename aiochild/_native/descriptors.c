@@ -110,6 +110,20 @@ static int step_aside(struct ac_block *block, int fd, int index)
     }
 }
 
+/* Returns `fd`, or a copy if a move will overwrite it. */
+int ac_out_of_the_way(struct ac_block *block, int fd)
+{
+    return is_target(block, fd) ? step_aside(block, fd, 0) : fd;
+}
+
+void ac_close_sources(struct ac_block *block)
+{
+    const struct ac_move *moves = ac_moves(block);
+    for (uint32_t i = 0; i < block->plan.move_count; i++)
+        if (moves[i].source > 2 && !is_target(block, moves[i].source))
+            RAW(SYS_close, moves[i].source);
+}
+
 /* Carries out the moves, and returns the string after their paths. */
 const char *ac_place_descriptors(struct ac_block *block, const char *paths)
 {
@@ -131,8 +145,8 @@ const char *ac_place_descriptors(struct ac_block *block, const char *paths)
     }
 
     /* Two passes make swaps and cycles safe. */
-    if (plan->report_fd >= 0 && is_target(block, plan->report_fd))
-        plan->report_fd = step_aside(block, plan->report_fd, 0);
+    if (plan->report_fd >= 0)
+        plan->report_fd = ac_out_of_the_way(block, plan->report_fd);
     for (int i = 0; i < count; i++) {
         int source = moves[i].source;
         if (source >= 0 && source != moves[i].target && is_target(block, source))
@@ -147,8 +161,6 @@ const char *ac_place_descriptors(struct ac_block *block, const char *paths)
     }
 
     if (plan->flags & AC_CLOSE_OTHERS)
-        for (int i = 0; i < count; i++)
-            if (moves[i].source > 2 && !is_target(block, moves[i].source))
-                RAW(SYS_close, moves[i].source);
+        ac_close_sources(block);
     return paths;
 }

@@ -44,8 +44,11 @@
 /* child.c, descriptors.c and exec.c: raw system calls only. */
 int ac_child_main(void *block);
 _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index);
+void ac_apply_settings(struct ac_block *block, const char *directory);
 void ac_take_lane(struct ac_block *block);
 const char *ac_place_descriptors(struct ac_block *block, const char *paths);
+int ac_out_of_the_way(struct ac_block *block, int fd);
+void ac_close_sources(struct ac_block *block);
 void ac_close_others(int lowest, const struct ac_move *keep, size_t count, int also);
 _Noreturn void ac_exec(struct ac_block *block, const char *program, const char *search,
                        const char *arguments);

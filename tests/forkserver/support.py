@@ -1,16 +1,20 @@
 """Both ends of the protocol, played by the test against servers and clients of its own."""
 
-import marshal
 import os
 import pickle
 import socket
+import sys
 import threading
 from contextlib import contextmanager, suppress
 
 import pytest
 
-from aiochild._forkserver import handshake, wire
+from aiochild._forkserver import handshake
 from aiochild._forkserver.address import peer_pid
+from aiochild._forkserver.request import describe
+from aiochild._kernel import environment
+from aiochild._kernel.plan import Plan
+from aiochild._native import lib
 from tests.support import SLOWDOWN
 from tests.support.processes import children
 
@@ -62,16 +66,18 @@ class RawClient(socket.socket):
     def call(self, argument, *, prefix=b""):
         """Sends a sound call. Returns when every copy of its channel is closed, with the news."""
         call = pickle.dumps((id, (argument,), []))
-        setup = marshal.dumps((None, (), (), wire.NEW_GROUP, None, b"", "", False, False))
+        plan = Plan(b"id", (), environment.EMPTY)
+        plan.flags |= lib.AC_NEW_GROUP
         channel, servers_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         data, childs_end = socket.socketpair()
         with channel, data:
             with servers_end, childs_end, suppress(ConnectionError):
-                data.sendall(wire.SIZES.pack(len(setup), len(call)) + setup + call)
+                data.sendall(describe(plan, len(call)) + call)
                 attached = [servers_end.fileno(), childs_end.fileno()]
-                socket.send_fds(self, [prefix + bytes([wire.CALL])], attached)
+                socket.send_fds(self, [prefix + bytes([lib.AC_CALL])], attached)
             channel.settimeout(PATIENCE)
-            return [wire.NEWS.unpack(news)[0] for news in iter(lambda: channel.recv(999), b"")]
+            messages = iter(lambda: channel.recv(999), b"")
+            return [int.from_bytes(message[:4], sys.byteorder) for message in messages]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from aiochild import AuthenticationError, ForkServer
 from aiochild._forkserver import wire
 from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
+from aiochild._native import lib
 from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, on_one_loop, read
 
 pytestmark = on_one_loop
@@ -42,7 +43,7 @@ def assert_refused(client, answer, tripwire):
 async def test_with_the_right_key_the_tripwire_does_go_off(shared, address, tripwire):
     with RawClient(address) as client:
         client.log_in()
-        assert client.call(tripwire) == [wire.STARTED, wire.EXITED, wire.EMPTY]
+        assert client.call(tripwire) == [lib.AC_STARTED, lib.AC_EXITED, lib.AC_EMPTY]
     assert tripwire.path.exists()
 
 

@@ -14,7 +14,6 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ForkServer
-from aiochild._forkserver import wire
 from tests.forkserver import functions
 from tests.forkserver.support import KEY, on_one_loop, pids_from, signal_server
 from tests.support import eventually, host_argv, in_host, on_time
@@ -184,15 +183,6 @@ async def test_all_ends_when_the_owner_is_killed(address, has_a_copy):
         os.kill(owner.pid, signal.SIGKILL)
         await eventually(lambda: not any(map(is_alive, pids)))
     assert not address.exists()
-
-
-async def test_a_python_without_pidfd_open_still_gives_pidfds(module):
-    if aiochild.features().backend == "vfork":
-        pytest.skip("needs pidfds")
-    source = f"from {wire.PACKAGE} import setup, syscalls; setup.pidfd_open = syscalls._pidfd_open"
-    async with ForkServer([module(source)]) as server, server.spawn(time.sleep, 600) as child:
-        child.pidfd.send_signal(signal.SIGKILL)
-        assert await child.wait() == -signal.SIGKILL
 
 
 async def test_the_server_loads_nothing_costly_until_a_call_needs_it(server):

@@ -1,13 +1,11 @@
-"""The handshake and the messages, without a server."""
+"""The handshake, without a server."""
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiochild import AuthenticationError
-from aiochild._forkserver import wire
 from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
-from aiochild._native import ffi, lib
 from tests.forkserver.support import KEY
 
 
@@ -42,14 +40,3 @@ def test_arbitrary_bytes_never_satisfy_a_client(kept, challenge, confirmation):
     with pytest.raises(AuthenticationError):
         client.answer(Handshake(KEY).challenge()[:kept] + challenge)
         client.verify(confirmation)
-
-
-def test_the_servers_messages_are_those_of_the_c_core():
-    names = ["STARTED", "FAILED", "EXITED", "EMPTY", *(n for n in dir(wire) if "STEP_" in n)]
-    assert {n: getattr(wire, n) for n in names} == {n: getattr(lib, f"AC_{n}") for n in names}
-    for packed, fields in [
-        (wire.NEWS.pack(1, 2, 3, 4, 5, 6), {"exit": [3, 4, 5, 6]}),
-        (wire.FAILURE.pack(1, 2, 3, 4, 5), {"report": [3, 4, 5]}),
-    ]:
-        message = ffi.new("struct ac_message *", {"kind": 1, "pid": 2, **fields})
-        assert ffi.buffer(message)[:] == packed

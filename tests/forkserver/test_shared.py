@@ -14,6 +14,7 @@ import pytest
 import aiochild
 from aiochild import PIPE, ForkServer
 from aiochild._forkserver import handshake, wire
+from aiochild._native import lib
 from tests.forkserver import functions
 from tests.forkserver.support import (
     KEY,
@@ -198,7 +199,7 @@ async def test_the_time_limit_binds_only_a_client_that_has_not_proved_the_key(ad
             with on_time(limit), RawClient(address) as slow:
                 slow.sendall(slow.answer()[:-1])
                 assert slow.was_dropped()
-            assert proved.call(None) == [wire.STARTED, wire.EXITED, wire.EMPTY]
+            assert proved.call(None) == [lib.AC_STARTED, lib.AC_EXITED, lib.AC_EMPTY]
 
 
 async def test_a_client_gives_up_on_a_silent_server(address, monkeypatch):
@@ -212,7 +213,7 @@ async def test_a_client_gives_up_on_a_silent_server(address, monkeypatch):
 
 
 async def test_a_client_that_talks_nonsense_is_dropped_alone(shared, address):
-    for nonsense in (b"\0", bytes([wire.CALL])):  # no call, and one without descriptors
+    for nonsense in (b"\0", bytes([lib.AC_CALL])):  # no call, and one without descriptors
         with RawClient(address) as client:
             client.log_in()
             client.sendall(nonsense)

@@ -1,0 +1,43 @@
+/* What the fork server's files share. api.h says what a call is. */
+#include "native.h"
+
+#pragma GCC visibility push(hidden)
+
+/* Why the server holds a descriptor. The last three are calls' channels. */
+enum ac_role {
+    AC_UNUSED,
+    AC_OTHER, /* Python's, or the epoll set */
+    AC_WAKEUP,
+    AC_OWNER,
+    AC_CLIENT,
+    AC_TAKEN, /* not yet forked */
+    AC_RUNNING,
+    AC_LINGERING /* reaped, but its group lives on */
+};
+
+struct ac_slot {
+    enum ac_role role;
+    int watched, client, pid, leads_group;
+    struct ac_exit exit;
+};
+
+/* A process is one server at most. */
+extern struct ac_server {
+    struct ac_slot *slots; /* by descriptor */
+    int slot_count, running, lingering;
+    int pid, set, wakeup, control;
+    uint64_t old_limit[2]; /* on descriptors, or zeros if it was not raised */
+    int received_count, received[AC_CALL_CAPACITY]; /* of the call that is taken */
+} ac_server;
+
+/* server.c */
+void ac_server_leave(void);
+
+/* reaper.c */
+void ac_tell_failure(int channel, int pid, const struct ac_report *report);
+void ac_refuse(int channel, int error);
+void ac_obey(int channel);
+void ac_kill_children_of(int client);
+void ac_reap(void);
+
+#pragma GCC visibility pop

@@ -1,0 +1,114 @@
+/* Makes a fork of the fork server into what the caller asked for, with the steps of
+ * child.c. It keeps the files and the signal handlers of the preloaded modules.
+ *
+ * Neither function returns if it fails: the child tells the caller why, and exits. */
+#include "server.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+enum { CHANNEL, DATA, REST }; /* among the descriptors of a call */
+
+static struct ac_block *block;
+
+static void read_exactly(void *buffer, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        long count = RAW(SYS_read, ac_server.received[DATA], (char *)buffer + done, size - done);
+        if (count > 0)
+            done += (size_t)count;
+        else if (count != -EINTR)
+            ac_exit_now(127);
+    }
+}
+
+static void tell_failure(struct ac_block *failed)
+{
+    ac_tell_failure(failed->plan.report_fd, getpid(), &failed->report);
+}
+
+/* Reads the header and the plan. Returns the data socket, which holds the rest. */
+int ac_worker_receive(struct ac_call *call)
+{
+    RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+    if (RAW(SYS_getppid) != ac_server.pid)
+        ac_exit_now(127);
+    ac_server_leave();
+    read_exactly(call, sizeof *call);
+    if (!(block = malloc(sizeof *block + call->plan.data_size)))
+        ac_exit_now(127);
+    *block = (struct ac_block){.on_failure = tell_failure, .plan = call->plan};
+    block->plan.flags &= ~(uint32_t)AC_CLOSE_OTHERS;
+    block->plan.report_fd = ac_server.received[CHANNEL];
+    read_exactly(block + 1, call->plan.data_size);
+    return ac_out_of_the_way(block, ac_server.received[DATA]);
+}
+
+/* Enters the caller's directory, and gives each move a source that is open here. */
+static void find_sources(int has_directory, const char *paths)
+{
+    struct ac_move *moves = ac_moves(block);
+    int count = (int)block->plan.move_count, wanted = REST + has_directory;
+    for (int i = 0; i < count; i++)
+        wanted += moves[i].source >= 0;
+    if (wanted != ac_server.received_count)
+        ac_fail(block, AC_STEP_LANE, -EBADF, 0);
+
+    const int *next = ac_server.received + REST;
+    if (has_directory) { /* first, since a stream's path is relative to it */
+        ac_check(block, AC_STEP_LANE, RAW(SYS_fchdir, *next), 0);
+        RAW(SYS_close, *next++);
+    }
+    for (int i = 0; i < count; i++)
+        if (moves[i].source >= 0)
+            moves[i].source = *next++;
+    for (int i = 0; i < count; i++) {
+        if (moves[i].source != AC_FROM_PATH)
+            continue;
+        char renumbered[32] = "/proc/self/fd/";
+        int held = i + 1 < count && moves[i + 1].target == AC_HOLD;
+        if (held) /* the path is /dev/fd/N, and N has another number here */
+            ac_format_number(renumbered + strlen(renumbered), moves[i + 1].source);
+        long fd = ac_open(held ? renumbered : paths, moves[i].open_flags);
+        moves[i].source = (int)ac_check(block, AC_STEP_OPEN, fd, i);
+        paths = ac_next_string(paths);
+    }
+}
+
+static void tell_start(int pid, int pidfd)
+{
+    int channel = block->plan.report_fd;
+    struct ac_message message = {.kind = AC_STARTED, .pid = pid};
+    /* If the user has too many descriptors in flight, the news still matters. */
+    if (ac_send_rights(channel, &message, sizeof message, &pidfd, pidfd >= 0) < 0)
+        ac_send_rights(channel, &message, sizeof message, NULL, 0);
+    if (pidfd >= 0)
+        RAW(SYS_close, pidfd);
+    RAW(SYS_close, channel);
+}
+
+/* Carries out the plan, and tells the caller. Returns whether stdout is a terminal. */
+int ac_worker_start(const struct ac_call *call)
+{
+    const struct ac_plan *plan = &block->plan;
+    const char *program = (const char *)(ac_groups(block) + plan->group_count);
+    const char *directory = ac_next_string(ac_next_string(program));
+
+    if (plan->flags & AC_SET_UMASK)
+        RAW(SYS_umask, plan->umask);
+    find_sources(call->has_directory != 0, ac_next_string(directory));
+    ac_place_descriptors(block, NULL);
+    ac_close_sources(block);
+    int pid = (int)RAW(SYS_getpid);
+    int pidfd = call->wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
+    if (ac_server.old_limit[1])
+        RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, ac_server.old_limit, 0);
+    if (!(plan->flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
+        RAW(SYS_setpgid, 0, plan->pgid); /* refused if a shared server is in another session */
+    ac_apply_settings(block, directory);
+    tell_start(pid, pidfd);
+    free(block);
+    return isatty(1);
+}
