@@ -2,7 +2,7 @@
 
 In the caller:  client -> session -> link, request -> pickling
 In the server:  startup -> server -> door, events, settling -> worker -> reply -> by_value
-In both:        address, context, handshake, wire
+In both:        address, blocking, context, handshake, wire
 In C:           _native/server.c, reaper.c and worker.c, which the server reaches through core
 
 Each megabyte and each at-fork handler in the server is paid for by every call. So it loads

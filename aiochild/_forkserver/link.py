@@ -27,6 +27,7 @@ from .._start import launch_plan
 from .._stdio import DEVNULL, INHERIT, PIPE, Routes
 from . import handshake, pickling, wire
 from .address import peer_pid, remove_if_stale
+from .blocking import SIZE_BYTES
 from .handshake import AuthenticationError, Handshake
 
 # The settings, and so the key, arrive on stdin: any user can read a command line.
@@ -40,6 +41,7 @@ def start():
 start()"""
 _FOLDERS = [os.path.dirname(os.path.abspath(__file__)), os.path.dirname(KEEPER)]
 _CONTROL_FD = 3
+_CHANNEL = _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
 _SEND_BUFFER = 32 * 1024
@@ -56,6 +58,13 @@ def stream_pair() -> tuple[fds.Fd, fds.Fd]:
     with fds.lock:
         ours, theirs = _socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
         theirs.setblocking(True)
+        return fds.pair(ours.detach(), theirs.detach())
+
+
+def channel_pair() -> tuple[fds.Fd, fds.Fd]:
+    """It keeps message boundaries, and neither end waits."""
+    with fds.lock:
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _CHANNEL)
         return fds.pair(ours.detach(), theirs.detach())
 
 
@@ -115,7 +124,7 @@ class Link:
         server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
         try:
             await self._prove(Handshake(key), None)
-            (size,) = wire.SIZE.unpack(await self._receive(wire.SIZE.size, None))
+            size = int.from_bytes(await self._receive(SIZE_BYTES, None))
             report = await self._receive(size, None)
         except EOFError:
             await self._changed.until_within(lambda: server.has_ended, _SERVER_GRACE)

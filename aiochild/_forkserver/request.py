@@ -18,7 +18,7 @@ from .._kernel.remote import RemoteProcess
 from .._loops import Timer
 from .._native import ffi, lib
 from . import context, pickling, wire
-from .link import Link, is_open, search_path, stream_pair
+from .link import Link, channel_pair, is_open, search_path, stream_pair
 
 MOST_PASSED = 240  # The rest of what one message can carry is for our own.
 _SMALL = 32 * 1024
@@ -123,7 +123,7 @@ class Request:
         """The link must have room."""
         wants_pidfd = features.current_backend() != "vfork"
         _add_inherited_streams(plan)
-        channel, servers_end = fds.socket_pair()
+        channel, servers_end = channel_pair()
         transient = [servers_end]
         try:
             self._data, childs_end = stream_pair()

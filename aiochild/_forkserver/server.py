@@ -39,12 +39,8 @@ class Server:
 
     def _serve(self) -> None:
         """It works from local names, to write to few pages between one fork and the next."""
-        turn, forked, door, origin = (
-            lib.ac_server_turn,
-            lib.ac_server_forked,
-            self._door,
-            self._origin,
-        )
+        turn, forked, work = lib.ac_server_turn, lib.ac_server_forked, worker.main
+        door, origin = self._door, self._origin
         done, end, by_value = lib.AC_TURN_DONE, lib.AC_TURN_END, lib.AC_TURN_FORK_BY_VALUE
         has_cloudpickle = False
         while True:
@@ -64,7 +60,7 @@ class Server:
             except OSError as error:
                 pid = -(error.errno or errno.EAGAIN)
             if pid == 0:
-                worker.main(origin)
+                work(origin)
             forked(pid)
 
 

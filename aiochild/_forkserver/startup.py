@@ -7,7 +7,8 @@ import os
 import sys
 import time
 
-from . import handshake, reply, wire, worker
+from . import reply, worker
+from .blocking import SIZE_BYTES, read_exactly, write_all
 from .server import Server
 
 TYPE_CHECKING = False
@@ -24,10 +25,7 @@ def main(
     os.set_inheritable(control, False)
     status = 1
     try:
-        ours = handshake.Handshake(key)
-        wire.write_all(control, ours.challenge())
-        answer = wire.read_exactly(control, handshake.ANSWER_SIZE)
-        wire.write_all(control, ours.confirm(bytes(answer)))
+        _shake_hands(control, key)
         try:
             _import_all(preload)
             warning = _warning_about_threads()
@@ -39,7 +37,7 @@ def main(
             server.run()
             status = 0
         atexit._run_exitfuncs()
-    except (EOFError, ConnectionError, KeyboardInterrupt):
+    except (ConnectionError, KeyboardInterrupt):
         pass
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
@@ -48,9 +46,30 @@ def main(
         os._exit(status)  # A thread that a preloaded module started must not keep us.
 
 
+def _shake_hands(control: int, key: bytes) -> None:
+    """In a child, since `hmac` loads OpenSSL, which would slow every later fork."""
+    if (pid := os.fork()) == 0:
+        status = 1
+        try:
+            from .handshake import ANSWER_SIZE, Handshake
+
+            ours = Handshake(key)
+            write_all(control, ours.challenge())
+            write_all(control, ours.confirm(bytes(read_exactly(control, ANSWER_SIZE))))
+            status = 0
+        except (EOFError, ConnectionError):
+            pass
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os._exit(status)
+    if os.waitpid(pid, 0)[1] != 0:
+        raise ConnectionAbortedError
+
+
 def _report(control: int, outcome: bytes) -> None:
     try:
-        wire.write_all(control, wire.SIZE.pack(len(outcome)) + outcome)
+        write_all(control, len(outcome).to_bytes(SIZE_BYTES) + outcome)
     except ConnectionError:
         pass  # The server sees that too, and removes its socket.
 
@@ -70,7 +89,8 @@ def _warning_about_threads() -> str | None:
         return None
     import warnings
 
-    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning, wire.PACKAGE)
+    package = __name__.partition(".")[0]
+    warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning, package)
     # Some libraries, such as numpy's OpenBLAS, end their threads at a fork. Those are safe.
     if (pid := os.fork()) == 0:
         os._exit(0)

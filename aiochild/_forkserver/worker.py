@@ -16,9 +16,9 @@ from sys import modules
 from types import CoroutineType
 
 from . import context
+from .blocking import read_exactly, write_all
 from .core import ffi, lib
 from .reply import dump_error, dump_value, load_call
-from .wire import read_exactly, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ def main(origin: Origin) -> NoReturn:
         old_context, wrote_to_terminal = origin
         new_context = _read(data, _header.context_size)
         call = [_read(data, _header.pickle_size)]  # in a list, so that `load_call` can let go of it
-        if _start(_header) != wrote_to_terminal:
-            _rebuffer_stdout()
         if new_context != old_context:
             context.change(old_context, new_context)
         if "numpy.random" in modules:  # `random` reseeds itself.
             modules["numpy.random"].seed()
+        if _start(_header) != wrote_to_terminal:
+            _rebuffer_stdout()
         status = 1
         status = _run(call, data, _header.wants_reply)
     finally:

@@ -99,13 +99,14 @@ static int take_call(int client)
         char room[CMSG_SPACE(sizeof ac_server.received)];
     } rights;
     struct iovec vector = {&kind, 1};
-    struct msghdr message = {
-        .msg_iov = &vector, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    struct msghdr message = {.msg_iov = &vector, .msg_iovlen = 1};
+    message.msg_control = &rights;
+    message.msg_controllen = sizeof rights;
     ssize_t size = recvmsg(client, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size < 0 && errno == EAGAIN)
         return AC_TURN_DONE;
     if (size > 0 && CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS) {
-        size_t bytes = rights.header.cmsg_len - CMSG_LEN(0); /* the kernel passes no more than fit */
+        size_t bytes = rights.header.cmsg_len - CMSG_LEN(0); /* at most SCM_MAX_FD of them */
         memcpy(ac_server.received, CMSG_DATA(&rights.header), bytes);
         ac_server.received_count = (int)(bytes / sizeof(int));
     }

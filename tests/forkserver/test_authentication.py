@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiochild import AuthenticationError, ForkServer
-from aiochild._forkserver import wire
+from aiochild._forkserver.blocking import SIZE_BYTES
 from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
 from aiochild._native import lib
 from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, on_one_loop, read
@@ -103,7 +103,7 @@ async def assert_client_refuses(address, serve, message, tripwire):
         with suppress(ConnectionError):
             serve(connection)
             reply = pickle.dumps(tripwire)
-            connection.sendall(wire.SIZE.pack(len(reply)) + reply)
+            connection.sendall(len(reply).to_bytes(SIZE_BYTES) + reply)
         return read(connection, 1)
 
     with (
