@@ -111,6 +111,51 @@ async def test_a_start_that_hangs_can_be_cancelled(module, tmp_path):
     assert children() == []
 
 
+@pytest.mark.parametrize("pause", ["select.select([3], [], [])", "time.sleep(600)"])
+async def test_a_server_stopped_while_it_starts_leaves_no_socket(module, address, pause):
+    """It goes on once its owner has hung up, or it has to be killed."""
+    source = f"""if True:
+        import select, sys, time
+        def look(frame, event, function):
+            if event == "c_return" and function.__name__ == "bind":
+                {pause}
+        sys.setprofile(look)
+    """
+    with on_time():
+        async with anyio.create_task_group() as group:
+            group.start_soon(ForkServer([module(source)], address=address, authkey=KEY).__aenter__)
+            await eventually(address.exists)
+            group.cancel_scope.cancel()
+    assert children() == [] and not address.exists()
+
+
+async def test_a_preloads_signal_handlers_and_files_outlast_the_fork(module, tmp_path):
+    name = module(
+        "import os, signal; file = open(__file__)\n"
+        f"signal.signal(signal.SIGUSR1, lambda *_: os.mkdir(f'{tmp_path}/{{os.getpid()}}'))"
+    )
+
+    def use():
+        signal.raise_signal(signal.SIGUSR1)
+        return os.getpid(), __import__(name).file.read(6)
+
+    async with ForkServer([name]) as server:
+        pid, text = await server.call(use)
+        assert text == "import" and (tmp_path / str(pid)).exists()
+        signal_server(pid := await server.call(os.getppid), signal.SIGUSR1)
+        await eventually((tmp_path / str(pid)).exists)
+
+
+async def test_a_child_can_import_aiochild_and_have_a_server_of_its_own(server):
+    async def nested():
+        import aiochild
+
+        async with aiochild.ForkServer() as inner:
+            return await inner.call(pow, 2, 5), (await aiochild.run(["echo"])).stdout
+
+    assert await server.call(nested) == (32, b"\n")
+
+
 async def test_a_cancellation_at_any_moment_leaves_no_child(server):
     pid = await server.call(os.getppid)
     for turns in range(12):
@@ -186,7 +231,7 @@ async def test_all_ends_when_the_owner_is_killed(address, has_a_copy):
 
 
 async def test_the_server_loads_nothing_costly_until_a_call_needs_it(server):
-    costly = {"aiochild", "cloudpickle", "logging", "threading", "typing", "enum", "re"}
+    costly = {"aiochild", "cloudpickle", "logging", "threading", "typing", "enum", "re", "hmac"}
     listing = "set(__import__('sys').modules)"
     bare = await aiochild.run([sys.executable, "-c", f"print(*{listing})"], text=True)
     assert costly & await server.call(eval, listing) <= set(bare.stdout.split())

@@ -26,6 +26,28 @@ async def test_the_directory_is_the_callers_current_one_or_cwd(server, tmp_path,
     assert await server.call(os.getcwd, cwd="below") == str(tmp_path / "below")
 
 
+async def test_calls_work_from_a_directory_that_the_caller_cannot_open(tmp_path):
+    code = f"""
+        async def main():
+            async with aiochild.ForkServer() as server:
+                home = await server.call(os.getcwd)
+                os.chdir({str(tmp_path)!r})
+                os.chmod(".", 0)
+                os.seteuid(os.geteuid() or 65534)  # Root can open anything.
+                try:
+                    os.open(".", os.O_PATH)
+                except PermissionError:
+                    print(await server.call(os.getcwd) == home)
+                    print(await server.call(os.getcwd, cwd="/"))
+                os.seteuid(os.getuid())
+        go(main)
+    """
+    try:
+        assert in_host(code) == "True\n/\n"
+    finally:
+        tmp_path.chmod(0o700)
+
+
 async def test_the_environment_is_the_callers_current_one_or_env(server, monkeypatch):
     def environment():
         return dict(os.environ)
@@ -70,6 +92,15 @@ async def test_passed_descriptors_land_on_any_numbers(server, tmp_path):
         assert len(found) == 3 + len(files) + 1  # the streams, and the socket for the reply
         found = await server.call(functions.descriptors, pass_fds=[first.fileno()])
         assert found[first.fileno()] == first.name
+
+
+async def test_the_most_descriptors_can_be_passed_and_no_others_are_left(server, tmp_path):
+    with open(tmp_path / "file", "w") as file:
+        path = Path(f"/dev/fd/{file.fileno()}")
+        passed = dict.fromkeys(range(3, 243), file.fileno())
+        streams = {"stdin": path, "stdout": path, "stderr": path}
+        found = await server.call(functions.descriptors, pass_fds=passed, **streams)
+    assert [found.pop(number) for number in range(243)] == [file.name] * 243 and len(found) == 1
 
 
 async def test_streams_can_be_pipes_files_and_terminals(server, tmp_path):
