@@ -22,11 +22,12 @@ from .._kernel import fds
 from .._kernel.plan import plan_for
 from .._life import Life, shut_down
 from .._loops import Condition, Loop
-from .._native import lib
+from .._native import KEEPER, lib
 from .._start import launch_plan
 from .._stdio import DEVNULL, INHERIT, PIPE, Routes
 from . import handshake, pickling, wire
 from .address import peer_pid, remove_if_stale
+from .blocking import SIZE_BYTES
 from .handshake import AuthenticationError, Handshake
 
 # The settings, and so the key, arrive on stdin: any user can read a command line.
@@ -38,8 +39,9 @@ def start():
     from {wire.PACKAGE}.startup import main
     main(**settings)
 start()"""
-_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_FOLDERS = [os.path.dirname(os.path.abspath(__file__)), os.path.dirname(KEEPER)]
 _CONTROL_FD = 3
+_CHANNEL = _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
 _SEND_BUFFER = 32 * 1024
@@ -56,6 +58,13 @@ def stream_pair() -> tuple[fds.Fd, fds.Fd]:
     with fds.lock:
         ours, theirs = _socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
         theirs.setblocking(True)
+        return fds.pair(ours.detach(), theirs.detach())
+
+
+def channel_pair() -> tuple[fds.Fd, fds.Fd]:
+    """It keeps message boundaries, and neither end waits."""
+    with fds.lock:
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _CHANNEL)
         return fds.pair(ours.detach(), theirs.detach())
 
 
@@ -110,12 +119,12 @@ class Link:
             "preload": preload,
             "address": address,
         }
-        data = marshal.dumps(([_FOLDER], search_path(), settings))
+        data = marshal.dumps((_FOLDERS, search_path(), settings))
         assert server.stdio.stdin is not None
         server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
         try:
             await self._prove(Handshake(key), None)
-            (size,) = wire.SIZE.unpack(await self._receive(wire.SIZE.size, None))
+            size = int.from_bytes(await self._receive(SIZE_BYTES, None))
             report = await self._receive(size, None)
         except EOFError:
             await self._changed.until_within(lambda: server.has_ended, _SERVER_GRACE)
