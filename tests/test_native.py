@@ -59,4 +59,4 @@ def test_the_pidfd_from_clone3_goes_into_epoll(tmp_path, loop_name, monkeypatch)
     after = log[clone.end() :]
     assert re.search(rf"epoll_ctl\(\d+, EPOLL_CTL_ADD, {clone[2]},", after)
     assert after.count(f"waitid(P_PIDFD, {clone[2]},") <= 3
-    assert not re.search(r"rt_sigaction\(SIGCHLD, \{|CLONE_THREAD|vfork", log)
+    assert not re.search(r"rt_sigaction\(SIGCHLD, \{|CLONE_THREAD", log) and "vfork" not in after

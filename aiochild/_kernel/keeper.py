@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 from .._native import KEEPER, ffi, lib
 from . import blocks, environment, fds
@@ -62,7 +62,8 @@ def launch_tree(plan: Plan) -> KeptProcess:
         channel, keepers_end = fds.socket_pair()
         on_failure.callback(channel.close)
         transient.callback(keepers_end.close)
-        file = transient.enter_context(closing(fds.Fd(os.memfd_create("aiochild-plan"))))
+        file = fds.Fd(fds.checked(lib.ac_memory_file(b"aiochild-plan")))
+        transient.callback(file.close)
         _write(plan, file.number)
 
         argv = (b"aiochild-keeper", b"%d" % keepers_end.number, b"%d" % file.number)

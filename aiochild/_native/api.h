@@ -132,6 +132,7 @@ int ac_pidfd_signal(int pidfd, int signal, int to_group);
 int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
+int ac_memory_file(const char *name);
 ssize_t ac_write(int fd, const char *data, size_t size);
 
 /* ---- An epoll set ---- */

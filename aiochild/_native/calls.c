@@ -112,6 +112,12 @@ ssize_t ac_write(int fd, const char *data, size_t size)
     return result;
 }
 
+int ac_memory_file(const char *name)
+{
+    enum { CLOSE_ON_EXEC = 1 };
+    return (int)RAW(SYS_memfd_create, name, CLOSE_ON_EXEC);
+}
+
 int ac_set_new(void)
 {
     return (int)RAW(SYS_epoll_create1, EPOLL_CLOEXEC);
