@@ -277,3 +277,17 @@ def test_a_handler_that_raises_as_the_clone_returns():
         go(main)
     """
     assert in_host(code) == "interrupted\n"
+
+
+@pytest.mark.parametrize("contain", ["group", "tree"])
+def test_a_loop_that_is_dropped_unclosed_takes_its_children(contain):
+    in_host(f"""
+        import gc, warnings
+        warnings.simplefilter("ignore", ResourceWarning)
+        loop = asyncio.new_event_loop()
+        loop.child = loop.run_until_complete(spawn(["sleep", "60"], contain={contain!r}))
+        pid = loop.child.pid
+        del loop
+        gc.collect()
+        assert not children() and not is_alive(pid)
+    """)

@@ -1,7 +1,6 @@
 """Seeded property tests."""
 
 import contextlib
-import fcntl
 import os
 import signal
 
@@ -40,12 +39,11 @@ async def test_any_argv_and_environment_arrive_unchanged(argv, env, contain, as_
     st.permutations(range(6)),
     containments,
 )
-async def test_any_mapping_of_descriptors_is_honoured(others, order, contain):
+async def test_any_mapping_of_descriptors_is_honoured(tmp_path, others, order, contain):
     with contextlib.ExitStack() as stack:
         sources = []
         for number in range(6):
-            sources.append(fcntl.fcntl(made := os.memfd_create(f"m{number}"), fcntl.F_DUPFD, 3))
-            os.close(made)
+            sources.append(os.open(tmp_path / str(number), os.O_CREAT))
             stack.callback(os.close, sources[-1])
         wanted = {**dict(zip(sources, order, strict=True)), **others}  # swaps and cycles, and more
         mapping = {target: sources[which] for target, which in wanted.items()}
@@ -56,7 +54,7 @@ async def test_any_mapping_of_descriptors_is_honoured(others, order, contain):
             await child.stdout.receive()
             folder = f"/proc/{child.pid}/fd"
             found = {int(n): os.readlink(f"{folder}/{n}") for n in os.listdir(folder) if int(n) > 2}
-    assert found == {target: f"/memfd:m{which} (deleted)" for target, which in wanted.items()}
+    assert found == {target: str(tmp_path / str(which)) for target, which in wanted.items()}
 
 
 async def signal_it(child):

@@ -86,9 +86,9 @@ def any_free() -> bool:
     return bool(_free)
 
 
-def count_child(change: int) -> None:
+def note_children(count: int) -> None:
     global _children
-    _children += change
+    _children = count
     if _children <= 1 and not _reserved:
         while _free:
             _free[-1].close()

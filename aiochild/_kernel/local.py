@@ -20,6 +20,10 @@ _FOREIGN_REAP = (
     "(waitpid(-1), or SIGCHLD is ignored), and this kernel keeps no copy"
 )
 
+# Held, so that a collector that takes a whole loop cannot close their descriptors first.
+_running: set[LocalProcess] = set()
+fds.after_fork.append(_running.clear)
+
 
 class LocalProcess(Process):
     """`exit_fd` is its pidfd, or on the vfork backend an eventfd that `waiter` writes.
@@ -54,7 +58,8 @@ class LocalProcess(Process):
         self._loan = loan
         self._report_fd = report_fd
         self._leads_group = leads_group
-        lanes.count_child(+1)
+        _running.add(self)
+        lanes.note_children(len(_running))
 
     def waits_on(self) -> tuple[int, ...]:
         if self.exited:
@@ -65,12 +70,13 @@ class LocalProcess(Process):
 
     def poll(self) -> bool:
         with fds.lock:
-            if self.exited or self._exit_fd.number < 0:
+            if self.exited or (self._exit_fd.number < 0 and self.owner != os.getpid()):
                 return False
             self._wait(leave_unreaped=self._pinned)
             if self.exited:
                 self._loan.has_ended(child_is_dead=True)
-                lanes.count_child(-1)
+                _running.discard(self)
+                lanes.note_children(len(_running))
             return (self._plan is not None and self._confirm(self._plan)) or self.exited
 
     def tidy(self) -> None:
@@ -81,7 +87,7 @@ class LocalProcess(Process):
         """Finds out whether the exec is behind it, and how that went."""
         left_our_memory = self._loan.has_ended()
         report = self._loan.report
-        if report is None and self._report_fd is not None:
+        if report is None and self._report_fd is not None and self._report_fd.number >= 0:
             record = ffi.new("struct ac_report *")
             try:
                 if os.readv(self._report_fd.number, [ffi.buffer(record)]):
@@ -128,17 +134,16 @@ class LocalProcess(Process):
             lib.ac_waiter_join(waiter)
 
     def _waitid(self, leave_unreaped: bool, record: Any) -> int:
-        result: int
-        if self.pidfd is not None:
-            result = lib.ac_wait(self.pidfd.number, self.pid, leave_unreaped, record)
-            return result
-        has_exited = self._waiter is None or lib.ac_waiter_finished(self._waiter)
-        result = lib.ac_wait(-1, self.pid, leave_unreaped, record)
+        if self.pidfd is None:
+            pidfd, has_exited = -1, self._waiter is None or lib.ac_waiter_finished(self._waiter)
+        else:
+            pidfd, has_exited = self.pidfd.number, False
+        result: int = lib.ac_wait(pidfd, self.pid, leave_unreaped, record)
         # If that number still runs, it has gone to another child of the host's.
         return -errno.ECHILD if has_exited and result == 0 else result
 
     def _signal(self, number: int) -> None:
-        if self._exit_fd.number < 0:
+        if self._exit_fd.number < 0 and self._reaped:
             return
         if self._plan is not None:
             self._confirm(self._plan)

@@ -114,7 +114,7 @@ class Process(ABC):
             if not news:  # Readiness is only a hint, and a group has no event at all.
                 time.sleep(min(pause, left))
                 pause = min(pause * 2, 1.0)
-            if numbers := self.waits_on():
+            if numbers := [number for number in self.waits_on() if number >= 0]:
                 waiting = select.poll()
                 for number in numbers:
                     waiting.register(number, select.POLLIN)

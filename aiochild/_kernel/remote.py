@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 import signal
 
 from .._native import ffi, lib
@@ -59,6 +60,8 @@ class RemoteProcess(Process):
                     if not self.started:
                         self.failure = explain(read_report(message.report), self._plan)
                     self._plan = None
+            if self._listening and self._channel.number < 0 and self.owner == os.getpid():
+                self._lose_parent()  # The collector took the channel, which ends the child.
         return news
 
     def catch_up(self) -> bool:
@@ -80,7 +83,8 @@ class RemoteProcess(Process):
             lib.ac_pidfd_signal(self.pidfd.number, signal.SIGKILL, False)
 
     def _child_is_dead(self) -> bool:
-        return self.trouble is None or self.pidfd is None or fds.is_readable(self.pidfd.number)
+        number = -1 if self.pidfd is None else self.pidfd.number
+        return self.trouble is None or number < 0 or fds.is_readable(number)
 
     def _signal(self, number: int) -> None:
         if not self.started:

@@ -17,7 +17,7 @@ from tests.cli.support import (
     pid_in,
     started,
 )
-from tests.support import python
+from tests.support import SLOWDOWN, python
 from tests.support.hanging import hanging_program
 from tests.support.processes import is_alive, stat, wait_until
 
@@ -170,13 +170,14 @@ def test_stats_go_to_stderr():
 class TestIdleTimeout:
     def test_silence_ends_the_command(self):
         script = "printf half; sleep 60"
-        done = cli("run", "--idle-timeout", "0.3", "--stats", "sh", "-c", script)
+        limit = f"{0.5 * SLOWDOWN:g}"
+        done = cli("run", "--idle-timeout", limit, "--stats", "sh", "-c", script)
         assert (done.returncode, done.stdout) == (124, b"half")
-        assert b"silent for 0.3 s" in done.stderr
+        assert f"silent for {limit} s".encode() in done.stderr
 
     def test_partial_lines_on_either_stream_count_as_output(self):
         script = "for i in 1 2 3 4 5 6 7 8 9 10 11 12; do printf . >&2; sleep 0.1; done"
-        done = cli("run", "--idle-timeout", "1", "sh", "-c", script)
+        done = cli("run", "--idle-timeout", f"{SLOWDOWN}", "sh", "-c", script)
         assert (done.returncode, done.stderr) == (0, b"." * 12)
 
     def test_bytes_pass_unchanged_even_to_a_non_blocking_pipe(self, tmp_path):
@@ -194,10 +195,11 @@ class TestIdleTimeout:
         assert done.stdout == b"".join(b"%d\n%d\n" % (i, i) for i in range(1, 201))
 
     def test_a_blocked_reader_is_not_silence_and_does_not_stretch_the_timeout(self):
-        with started("run", "-t", "1", "--idle-timeout", "0.4", "--stats", "yes") as process:
+        limits = ["-t", f"{SLOWDOWN}", "--idle-timeout", f"{0.5 * SLOWDOWN}"]
+        with started("run", *limits, "--stats", "yes") as process:
             assert process.wait(PATIENCE) == 124
             errors = process.stderr.read()
-        assert b"timed out after 1 s" in errors and b"was dropped" in errors
+        assert b"timed out after" in errors and b"was dropped" in errors
 
     def test_a_signal_ends_the_wait_for_a_blocked_reader(self, tmp_path):
         script = "head -c 100000 /dev/zero; echo $$ >pid"

@@ -149,12 +149,12 @@ async def test_a_finished_transport_needs_no_collector():
 
 
 async def test_a_dropped_child_runs_on_and_an_unclosed_transport_warns():
-    transport, protocol = await start("exec cat", stdout=None, stderr=None)
-    pid, stdin = transport.get_pid(), transport.get_pipe_transport(0)
-    transport = weakref.ref(transport)
-    gc.collect(0)
-    assert is_alive(pid)
     with pytest.warns(ResourceWarning, match="unclosed transport") as caught:
+        transport, protocol = await start("exec cat", stdout=None, stderr=None)
+        pid, stdin = transport.get_pid(), transport.get_pipe_transport(0)
+        del transport
+        gc.collect(0)
+        assert is_alive(pid) and not len(caught)
         stdin.close()
         await protocol.lost.wait()
         await eventually(lambda: len(caught))
