@@ -193,3 +193,25 @@ def test_running_out_of_descriptors_leaves_nothing(loop_name):
         go(main)
     """
     installed_in_host(code, loop_name)
+
+
+def test_a_dropped_child_runs_on_and_an_unclosed_transport_warns(loop_name):
+    code = """
+        import gc, warnings
+        from tests.support import eventually
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *_: caught.append(message)
+        caught = []
+        async def main():
+            loop, options = asyncio.get_running_loop(), {"stdout": None, "stderr": None}
+            transport, _ = await loop.subprocess_exec(asyncio.SubprocessProtocol, "cat", **options)
+            pid, stdin = transport.get_pid(), transport.get_pipe_transport(0)
+            del transport
+            gc.collect()
+            assert is_alive(pid) and not caught
+            stdin.close()
+            await eventually(lambda: caught)
+            print(*map(repr, caught))
+        go(main)
+    """
+    assert installed_in_host(code, loop_name).startswith("ResourceWarning('unclosed transport")

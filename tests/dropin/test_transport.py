@@ -1,7 +1,6 @@
 """The transport: its callbacks, its signals, and the object behind it."""
 
 import asyncio
-import gc
 import os
 import signal
 import subprocess
@@ -146,18 +145,6 @@ async def test_a_finished_transport_needs_no_collector():
     transport = weakref.ref(process._transport)
     del process
     await eventually(lambda: transport() is None)
-
-
-async def test_a_dropped_child_runs_on_and_an_unclosed_transport_warns():
-    with pytest.warns(ResourceWarning, match="unclosed transport") as caught:
-        transport, protocol = await start("exec cat", stdout=None, stderr=None)
-        pid, stdin = transport.get_pid(), transport.get_pipe_transport(0)
-        del transport
-        gc.collect(0)
-        assert is_alive(pid) and not len(caught)
-        stdin.close()
-        await protocol.lost.wait()
-        await eventually(lambda: len(caught))
 
 
 async def test_input_for_a_child_that_has_exited_is_no_error():
