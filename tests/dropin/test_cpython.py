@@ -1,6 +1,8 @@
 """CPython's own subprocess tests, imported from the interpreter and run on our loops."""
 
 import asyncio
+import contextlib
+import tempfile
 import unittest
 
 import pytest
@@ -9,8 +11,9 @@ import aiochild
 from tests.support import eventually, leaks
 
 _MISSING = "this interpreter ships without CPython's asyncio tests"
-streams = pytest.importorskip("test.test_asyncio.test_subprocess", reason=_MISSING)
-events = pytest.importorskip("test.test_asyncio.test_events", reason=_MISSING)
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # They write at import.
+    streams = pytest.importorskip("test.test_asyncio.test_subprocess", reason=_MISSING)
+    events = pytest.importorskip("test.test_asyncio.test_events", reason=_MISSING)
 
 
 def in_use():
