@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -122,12 +123,14 @@ class Process(ABC):
 
 
 def reap_in_background(process: Process) -> None:
-    """Takes over a process that SIGKILL has not ended."""
+    """Takes over a process that SIGKILL has not ended, or that is meant to run on."""
 
     def outwait() -> None:
         process.wait_blocking(None)
         process.close()
 
+    if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
+        return
     try:
         threading.Thread(target=outwait, name="aiochild-reaper", daemon=True).start()
     except RuntimeError:

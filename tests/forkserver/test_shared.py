@@ -163,6 +163,7 @@ async def test_each_end_refuses_another_user_whatever_the_mode(shared, address):
         import socket
         async def main():
             client = aiochild.ForkServer.connect({str(address)!r}, authkey={KEY!r})
+            await run(["true"])  # It imports what the other user may be unable to read.
             os.seteuid(65534)
             with socket.socket(socket.AF_UNIX) as raw:
                 raw.connect({str(address)!r})

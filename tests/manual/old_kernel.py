@@ -59,6 +59,7 @@ def main():
         (root / "init").chmod(0o755)
         share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
         qemu = ["qemu-system-x86_64", "-accel", "tcg,thread=multi", "-virtfs", share]
+        qemu += ["-cpu", "Nehalem"]  # Some wheels need more than qemu's default.
         console = boot(qemu, "amd64", root, "console=ttyS0 mitigations=off")
     return "SUITE PASSED" not in console.splitlines()
 
