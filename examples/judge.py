@@ -81,7 +81,8 @@ SAMPLES = [
 
 async def judge_samples() -> None:
     for code in SAMPLES:
-        limits = Limits(wall=1 if "sleep" in code else 30, cpu=1, memory=64 * MIB)
+        wall, cpu = 1 if "sleep" in code else 60, 1 if "pass" in code else 20
+        limits = Limits(wall, cpu, memory=64 * MIB)
         print(await judge([sys.executable, "-S", "-c", code], b"21\n", b"42\n", limits))
 
 

@@ -43,7 +43,8 @@ cd {folder} && uname -sr && {pytest} </dev/null 2>&1 | cat
 
 
 def main():
-    pytest = [sys.executable, "-m", "pytest", "-qn2", "-pno:cacheprovider", "--timeout=1200"]
+    pytest = ["setsid", "--wait", sys.executable, "-m", "pytest"]  # PID 1 is in no group.
+    pytest += ["-qn2", "-pno:cacheprovider", "--timeout=1200"]
     script = SCRIPT.format(
         path=shlex.quote(os.environ["PATH"]),
         folder=shlex.quote(os.getcwd()),
