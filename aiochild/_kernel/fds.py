@@ -63,14 +63,9 @@ class Fd:
 
     def close(self) -> None:
         if self.number >= 0:
-            with lock:  # `detach` and `_close`, spelled out: a spawn does this five times
-                number, self.number = self.number, -1
-                if number >= 0 and _open.get(number) is self._entry:
-                    del _open[number]
-                    try:
-                        os.close(number)
-                    except OSError:
-                        pass
+            with lock:
+                if (number := self.detach()) >= 0:
+                    _close(number)
 
     __del__ = close
 

@@ -35,7 +35,10 @@ class Lane:
         # Plain numbers, because an Fd would close its own without a look at the cookie.
         self._near, self._far = (end.detach() for end in fds.socket_pair())
         self.floor = self._far + 1
-        self._cookies = [lib.ac_lane_cookie(self._near), lib.ac_lane_cookie(self._far)]
+        self._cookies = self._read_cookies()
+
+    def _read_cookies(self) -> list[int]:
+        return [lib.ac_lane_cookie(self._near), lib.ac_lane_cookie(self._far)]
 
     def offer(self, block: Any) -> bool:
         """Queues the plan's descriptors for the child, if this lane can carry them."""
@@ -56,13 +59,13 @@ class Lane:
     def release(self, *, emptied: bool) -> None:
         if not emptied:  # What a dead child left would hold its pipes open, and reach the next.
             lib.ac_lane_drain(self._far, self._cookies[1])
-        if not _reserved and _children <= 1:
+        if not _are_wanted():
             self.close()
         elif self in _all:
             _free.append(self)
 
     def is_intact(self) -> bool:
-        cookies = [lib.ac_lane_cookie(self._near), lib.ac_lane_cookie(self._far)]
+        cookies = self._read_cookies()
         return all(cookies) and cookies == self._cookies
 
     def close(self) -> None:
@@ -82,6 +85,10 @@ def take(block: Any) -> Lane | None:
     return None
 
 
+def _are_wanted() -> bool:
+    return _reserved or _children > 1
+
+
 def any_free() -> bool:
     return bool(_free)
 
@@ -89,7 +96,7 @@ def any_free() -> bool:
 def note_children(count: int) -> None:
     global _children
     _children = count
-    if _children <= 1 and not _reserved:
+    if not _are_wanted():
         while _free:
             _free[-1].close()
 
