@@ -11,8 +11,8 @@ import weakref
 from collections.abc import Callable
 
 from ._kernel import fds
+from ._kernel.native import ffi, lib
 from ._loops import Loop, Timer
-from ._native import ffi, lib
 
 _hubs: dict[int, weakref.ref[_Hub]] = {}  # by the id of the loop, which each hub keeps alive
 fds.after_fork.append(_hubs.clear)

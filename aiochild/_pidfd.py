@@ -8,8 +8,8 @@ from typing import NoReturn, Self
 
 from . import _checks as check
 from ._kernel import fds
+from ._kernel.native import lib
 from ._loops import current_loop
-from ._native import lib
 
 
 class PidFd:

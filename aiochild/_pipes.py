@@ -10,8 +10,8 @@ from typing import Protocol
 
 from . import _hub
 from ._kernel import fds
+from ._kernel.native import ffi, lib
 from ._loops import Loop, Timer
-from ._native import ffi, lib
 
 CHUNK = 64 * 1024
 _LARGE_PIPE = 256 * 1024

@@ -17,11 +17,11 @@ from ._kernel import fds, identity
 from ._kernel.failure import start_error
 from ._kernel.keeper import launch_tree
 from ._kernel.launch import launch
+from ._kernel.native import lib
 from ._kernel.plan import Plan, plan_for
 from ._kernel.process import Process
 from ._life import Life, shut_down
 from ._loops import Condition, Flag, Loop
-from ._native import lib
 from ._stdio import Routes, Stdio
 
 # Starts a plan under the given containment. It runs with `fds.lock` held, so it must not block.

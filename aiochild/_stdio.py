@@ -8,9 +8,9 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 from . import _checks as check
 from . import _terminal
 from ._kernel import fds
+from ._kernel.native import lib
 from ._kernel.plan import Plan, require_open
 from ._loops import Loop
-from ._native import lib
 from ._pipes import Pipe, Reader, Writer
 
 # The values are those of the subprocess module, so its constants work too.

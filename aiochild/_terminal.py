@@ -8,7 +8,7 @@ import termios
 
 from . import _checks as check
 from ._kernel import fds
-from ._native import lib
+from ._kernel.native import lib
 from ._pipes import Reader, Writer
 
 DEFAULT_SIZE = (24, 80)

@@ -6,7 +6,6 @@ from tests.support import ROOT
 
 LAYERS = [
     ["_checks", "_command", "_status", "_result", "_errors"],
-    ["_native"],
     ["_kernel"],
     ["_loops"],
     ["_hub", "_pipes", "_terminal", "_stdio", "_feed", "_capture", "_streams", "_pidfd"],

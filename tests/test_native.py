@@ -11,7 +11,7 @@ import pytest
 import aiochild
 from tests.support import ROOT, in_host
 
-NATIVE = ROOT / "aiochild" / "_native"
+NATIVE = ROOT / "aiochild" / "_kernel" / "native"
 Compiler = runpy.run_path(str(NATIVE / "compile.py"))["Compiler"]
 
 

@@ -10,10 +10,10 @@ from argparse import Namespace
 from collections.abc import Iterable
 
 from .._command import Command
+from .._kernel.native import lib
 from .._kernel.plan import plan_for
 from .._life import Life
 from .._loops import Condition, current_loop
-from .._native import lib
 from .._start import launch_plan
 from .._stdio import Routes
 from . import inheritance

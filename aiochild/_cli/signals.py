@@ -8,8 +8,8 @@ import signal
 import threading
 from contextlib import suppress
 
+from .._kernel.native import lib
 from .._life import Life
-from .._native import lib
 from .exits import ENDING
 from .inheritance import ignored_signals
 from .witness import Witness

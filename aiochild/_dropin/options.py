@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._command import Command, FrozenMap
+from .._kernel.native import lib
 from .._kernel.plan import Plan, plan_for, require_open
-from .._native import lib
 from .._stdio import DEVNULL, NAMES, PIPE, STDOUT
 from . import identity
 

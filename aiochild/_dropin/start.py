@@ -8,10 +8,10 @@ import os
 
 from .._kernel import fds
 from .._kernel.identity import Identity, is_wanted
+from .._kernel.native import lib
 from .._life import Life, shut_down
 from .._loops import Condition
 from .._loops.on_asyncio import AsyncioLoop
-from .._native import lib
 from .._start import launch_plan, until_started
 from .._stdio import PIPE, Routes
 from . import identity

@@ -7,12 +7,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .._native import ffi, lib
+    from .._kernel.native import ffi, lib
 else:
     from ._core import ffi, lib
 
     # cffi lists it under its usual names too. A child that imports aiochild must find its own.
-    for name in ("aiochild._native._core", "aiochild._native._core.lib"):
+    for name in ("aiochild._kernel.native._core", "aiochild._kernel.native._core.lib"):
         sys.modules.pop(name, None)
 
 __all__ = ["check", "ffi", "lib"]

@@ -19,10 +19,10 @@ from .._command import Command
 from .._errors import ChildFailed
 from .._feed import Feeder
 from .._kernel import fds
+from .._kernel.native import KEEPER, lib
 from .._kernel.plan import plan_for
 from .._life import Life, shut_down
 from .._loops import Condition, Loop
-from .._native import KEEPER, lib
 from .._start import launch_plan
 from .._stdio import DEVNULL, INHERIT, PIPE, Routes
 from . import handshake, pickling, wire

@@ -12,11 +12,11 @@ from typing import Any
 from .._command import Command
 from .._errors import printable
 from .._kernel import fds, features
+from .._kernel.native import ffi, lib
 from .._kernel.plan import Plan
 from .._kernel.process import tether_to_thread
 from .._kernel.remote import RemoteProcess
 from .._loops import Timer
-from .._native import ffi, lib
 from . import context, pickling, wire
 from .link import Link, channel_pair, is_open, search_path, stream_pair
 

@@ -10,10 +10,10 @@ import errno
 import os
 from typing import Any
 
-from .._native import ffi, lib
 from . import fds, lanes
 from .failure import Report, read_report
 from .lanes import Lane
+from .native import ffi, lib
 from .plan import Plan
 
 _USUAL_CAPACITY = 60 * 1024

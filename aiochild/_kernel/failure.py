@@ -7,7 +7,7 @@ import os
 import resource
 from typing import Any, NamedTuple
 
-from .._native import KEEPER, ffi, lib
+from .native import KEEPER, ffi, lib
 from .plan import Plan
 
 _STREAMS = ("stdin", "stdout", "stderr")

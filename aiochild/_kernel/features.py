@@ -7,8 +7,8 @@ import os
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .._native import lib
 from . import environment, fds, groups
+from .native import lib
 
 Backend: TypeAlias = Literal["clone3", "clone", "vfork"]
 

@@ -6,10 +6,10 @@ import os
 import signal
 from contextlib import ExitStack
 
-from .._native import KEEPER, ffi, lib
 from . import blocks, environment, fds
 from .launch import launch
 from .local import LocalProcess
+from .native import KEEPER, ffi, lib
 from .plan import Plan
 from .process import tether_to_thread
 from .remote import RemoteProcess

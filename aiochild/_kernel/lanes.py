@@ -14,8 +14,8 @@ import errno
 import os
 from typing import Any
 
-from .._native import lib
 from . import fds, features
+from .native import lib
 
 _COUNT = 8
 _CROWD = 4  # Lanes come with this many live children, and go when at most one is left.

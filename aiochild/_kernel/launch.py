@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .._native import ffi, lib
 from . import blocks, fds, features, lanes
 from .local import LocalProcess
+from .native import ffi, lib
 from .plan import Plan
 from .process import tether_to_thread
 

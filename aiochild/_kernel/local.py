@@ -7,11 +7,11 @@ import os
 import signal
 from typing import Any
 
-from .._native import ffi, lib
 from .._status import from_wait_status
 from . import fds, groups, lanes
 from .blocks import Loan
 from .failure import explain, read_report
+from .native import ffi, lib
 from .plan import Plan
 from .process import Process
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._command import Command
-from .._native import lib
 from . import environment
 from .identity import Identity
+from .native import lib
 
 _MOVE = struct.Struct("3i")
 _LIMIT = struct.Struct("3Q")

@@ -6,9 +6,9 @@ import errno
 import os
 import signal
 
-from .._native import ffi, lib
 from . import fds
 from .failure import explain, read_report
+from .native import ffi, lib
 from .plan import Plan
 from .process import Process
 

@@ -13,8 +13,8 @@ from aiochild._forkserver import handshake
 from aiochild._forkserver.address import peer_pid
 from aiochild._forkserver.request import describe
 from aiochild._kernel import environment
+from aiochild._kernel.native import lib
 from aiochild._kernel.plan import Plan
-from aiochild._native import lib
 from tests.support import SLOWDOWN
 from tests.support.processes import children
 

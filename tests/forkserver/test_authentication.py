@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from aiochild import AuthenticationError, ForkServer
 from aiochild._forkserver.blocking import SIZE_BYTES
 from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
-from aiochild._native import lib
+from aiochild._kernel.native import lib
 from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, on_one_loop, read
 
 pytestmark = on_one_loop

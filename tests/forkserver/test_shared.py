@@ -14,7 +14,7 @@ import pytest
 import aiochild
 from aiochild import PIPE, ForkServer
 from aiochild._forkserver import handshake, wire
-from aiochild._native import lib
+from aiochild._kernel.native import lib
 from tests.forkserver import functions
 from tests.forkserver.support import (
     KEY,

@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.manual.machines import boot
 
 TESTS = Path(__file__).parents[1]
-Compiler = runpy.run_path(str(TESTS.parent / "aiochild/_native/compile.py"))["Compiler"]
+Compiler = runpy.run_path(str(TESTS.parent / "aiochild/_kernel/native/compile.py"))["Compiler"]
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 

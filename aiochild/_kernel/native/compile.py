@@ -41,21 +41,17 @@ class Compiler:
     def child_objects(self) -> list[Path]:
         """All that runs between clone and exec."""
         return [
-            self.build(f"{name}.o", *_NO_LIBC, "-c", SOURCES / f"{name}.c")
-            for name in ("child", "descriptors", "exec", "rights")
+            self.build(f"{source.stem}.o", *_NO_LIBC, "-c", source) for source in _sources("child")
         ]
 
     def keeper(self, child_objects: Sequence[Path]) -> Path:
         macros = self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
         link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else []
-        sources = [SOURCES / "keeper.c", SOURCES / "tree.c"]
-        return self.build(KEEPER, *_NO_LIBC, *sources, *child_objects, *link, "-s")
+        return self.build(KEEPER, *_NO_LIBC, *_sources("keeper"), *child_objects, *link, "-s")
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
         """Links the parent's side and the child's with the given sources."""
-        parent = [
-            SOURCES / f"{each}.c" for each in ("launch", "calls", "server", "reaper", "worker")
-        ]
+        parent = [*_sources("host"), *_sources("server")]
         return self.build(name, *arguments, *parent, *child_objects, "-pthread")
 
     def extension(self, child_objects: Sequence[Path]) -> Path:
@@ -69,7 +65,7 @@ class Compiler:
             )
         builder = cffi.FFI()
         builder.cdef((SOURCES / "api.h").read_text())
-        builder.set_source("aiochild._native._core", '#include "native.h"')
+        builder.set_source("aiochild._kernel.native._core", '#include "native.h"')
         glue = self.folder / "_core.c"
         builder.emit_c_code(str(glue))
         if FREE_THREADED:
@@ -77,6 +73,10 @@ class Compiler:
         else:
             name, abi = "_core.abi3.so", ["-DPy_LIMITED_API=0x030b0000"]
         return self.with_core(name, child_objects, "-shared", *abi, "-isystem", headers, glue)
+
+
+def _sources(program: str) -> list[Path]:
+    return sorted((SOURCES / program).glob("*.c"))
 
 
 def _find_compiler() -> str:

@@ -12,12 +12,14 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+_NATIVE = "aiochild/_kernel/native"
+
 
 class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if sys.platform != "linux":
             raise RuntimeError(f"aiochild needs Linux, and this is {sys.platform}")
-        native = Path(self.root, "aiochild", "_native")
+        native = Path(self.root, _NATIVE)
         # Run by path: the package cannot be imported until it is built.
         tools = runpy.run_path(str(native / "compile.py"))
         self._folder = tempfile.TemporaryDirectory()
@@ -29,7 +31,9 @@ class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
                 staged = Path(shutil.copy(product, native / f"{product.name}.new"))
                 staged.replace(native / product.name)
             else:
-                build_data["force_include"][str(product)] = f"aiochild/_native/{product.name}"
+                build_data["force_include"][str(product)] = (
+                    f"aiochild/_kernel/native/{product.name}"
+                )
         build_data["pure_python"] = False
         if tools["FREE_THREADED"]:
             build_data["infer_tag"] = True
