@@ -5,26 +5,31 @@ import sys as _sys
 if _sys.platform != "linux":
     raise ImportError(f"aiochild needs Linux, and this is {_sys.platform}")
 
+import functools as _functools
 import typing as _typing
 
-from ._child import Child
-from ._command import Command, shell
-from ._errors import (
+from ._api.child import Child
+from ._api.pidfd import PidFd
+from ._api.run import run, run_sync
+from ._api.spawn import spawn
+from ._engine.settings import RunOptions
+from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
+from ._kernel.features import Features, features
+from ._kernel.lanes import reserve_descriptors
+from ._model.command import Command, CommandLike, shell
+from ._model.options import CommandOptions
+from ._model.pty import Pty
+from ._model.result import (
     ChildError,
     ChildFailed,
     ChildTimeout,
     ExitStatusLost,
+    FinishedJob,
     OutputLimitExceeded,
     RestartLimitExceeded,
+    Result,
 )
-from ._kernel.features import features
-from ._kernel.lanes import reserve_descriptors
-from ._pidfd import PidFd
-from ._result import Result
-from ._run import run
-from ._spawn import spawn
-from ._status import ExitStatus, Usage
-from ._stdio import DEVNULL, INHERIT, PIPE, STDOUT
+from ._model.status import ExitStatus, Usage
 
 __all__ = [
     "DEVNULL",
@@ -37,13 +42,23 @@ __all__ = [
     "ChildFailed",
     "ChildTimeout",
     "Command",
+    "CommandLike",
+    "CommandOptions",
     "ExitStatus",
     "ExitStatusLost",
+    "Features",
+    "FinishedJob",
     "ForkServer",
+    "InputStream",
+    "Job",
     "OutputLimitExceeded",
+    "OutputStream",
     "PidFd",
+    "Pty",
     "RestartLimitExceeded",
     "Result",
+    "RunOptions",
+    "Service",
     "Usage",
     "features",
     "install",
@@ -52,10 +67,13 @@ __all__ = [
     "reserve_descriptors",
     "run",
     "run_many",
+    "run_sync",
     "shell",
     "spawn",
     "supervise",
     "uninstall",
+    "when_listening",
+    "when_output",
 ]
 
 # Tracebacks and pickles then name these by their public path, which never changes.
@@ -64,30 +82,58 @@ for _value in list(globals().values()):
         _value.__module__ = __name__
 
 _LAZY = {
-    "AuthenticationError": "_forkserver",
-    "ForkServer": "_forkserver",
-    "install": "_dropin",
-    "new_event_loop": "_dropin",
-    "pipeline": "_pipeline",
-    "run_many": "_many",
-    "supervise": "_supervise",
-    "uninstall": "_dropin",
+    "AuthenticationError": "_forkserver.client.AuthenticationError",
+    "ForkServer": "_forkserver.client.ForkServer",
+    "InputStream": "_api.streams.InputStream",
+    "Job": "_api.many.Job",
+    "OutputStream": "_api.streams.OutputStream",
+    "Service": "_api.service.Service",
+    "install": "_dropin.loops.install",
+    "new_event_loop": "_dropin.loops.new_event_loop",
+    "pipeline": "_api.pipeline.pipeline",
+    "run_many": "_api.many.run_many",
+    "supervise": "_api.supervise.supervise",
+    "uninstall": "_dropin.loops.uninstall",
+    "when_listening": "_api.readiness.when_listening",
+    "when_output": "_api.readiness.when_output",
 }
 
+# Modules that are gone, but that stored pickles name.
+_FORMER = {
+    "_command": {"FrozenMap": "_model.maps.FrozenMap"},
+    "_many": {"FinishedJob": "_model.result.FinishedJob"},
+    "_options": {"_UnknownCodec": "_engine.settings.UnknownCodec"},
+    "_pidfd": {"_Closed": "_api.pidfd.ClosedPidFd"},
+}
+
+
+def _load(module: str, places: dict[str, str], name: str) -> object:
+    if name not in places:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    home, _, own_name = places[name].rpartition(".")
+    return getattr(import_module(f"{__name__}.{home}"), own_name)
+
+
+for _name, _places in _FORMER.items():
+    _former = _sys.modules[f"{__name__}.{_name}"] = type(_sys)(f"{__name__}.{_name}")
+    vars(_former)["__getattr__"] = _functools.partial(_load, _former.__name__, _places)
+
 if _typing.TYPE_CHECKING:
-    from ._dropin import install, new_event_loop, uninstall
-    from ._forkserver import AuthenticationError, ForkServer
-    from ._many import run_many
-    from ._pipeline import pipeline
-    from ._supervise import supervise
+    from ._api.many import Job, run_many
+    from ._api.pipeline import pipeline
+    from ._api.readiness import when_listening, when_output
+    from ._api.service import Service
+    from ._api.streams import InputStream, OutputStream
+    from ._api.supervise import supervise
+    from ._dropin.loops import install, new_event_loop, uninstall
+    from ._forkserver.client import ForkServer
+    from ._forkserver.handshake import AuthenticationError
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in _LAZY:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from importlib import import_module
-
-        value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        value = globals()[name] = _load(__name__, _LAZY, name)
         return value
 
     def __dir__() -> list[str]:

@@ -9,8 +9,8 @@ import threading
 import time
 from contextlib import suppress
 
-from .._pipes import CHUNK
-from .._stdio import INHERIT, Routes
+from .._io.pipes import CHUNK
+from .._io.routes import INHERIT, Routes
 from .output import STDERR, STDOUT, has_room, streams_are_joined, write
 
 

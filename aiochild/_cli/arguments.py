@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .._command import Command
+from .._model.command import Command
 from . import units
 from .exits import Failure
 from .output import STDOUT, line, write

@@ -11,8 +11,9 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from .._command import Command, Contain, shell
-from .._many import run_many
+from .._api.many import run_many
+from .._model.command import Command, shell
+from .._model.options import Contain
 from . import batchfile, inheritance
 from .batchfile import Entry
 from .exits import ENDING, Failure, features_or_fail, leave

@@ -41,8 +41,13 @@ _FEATURES = {
     ),
     "parent_death_signal": (
         "a child dies if its parent is killed",
-        'If the parent is killed, a child lives on, unless it has contain="tree". '
+        'If the parent is killed, a child lifecycles on, unless it has contain="tree". '
         "Needs a sandbox that allows PR_SET_PDEATHSIG.",
+    ),
+    "tether": (
+        "a child's whole group dies if its parent is killed",
+        'If the parent is killed, only the child itself dies, unless it has contain="tree". '
+        "Needs a kernel or sandbox whose pipes signal their owner when they close.",
     ),
     "tree": (
         'contain="tree" stops every descendant',

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,10 +32,6 @@ def extra_descriptors() -> list[int]:
 def ignored_signals() -> set[int]:
     known = signal.valid_signals() - _IGNORED_BY_PYTHON
     return {number for number in known if signal.getsignal(number) is signal.SIG_IGN}
-
-
-def as_bits(signals: Iterable[int]) -> int:
-    return sum(1 << (number - 1) for number in signals)
 
 
 def original_locale() -> dict[bytes, bytes | None]:

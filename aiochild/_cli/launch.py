@@ -9,13 +9,14 @@ import shutil
 from argparse import Namespace
 from collections.abc import Iterable
 
-from .._command import Command
-from .._kernel.native import lib
-from .._kernel.plan import plan_for
-from .._life import Life
-from .._loops import Condition, current_loop
-from .._start import launch_plan
-from .._stdio import Routes
+from .._engine import start
+from .._engine.lifecycle import Lifecycle
+from .._io.routes import Routes
+from .._kernel.failure import Culprit
+from .._kernel.plan import Plan
+from .._loops.current import current_loop
+from .._loops.monitor import Monitor
+from .._model.command import Command
 from . import inheritance
 from .exits import CANNOT_EXECUTE, NOT_FOUND, OUR_FAILURE, Failure
 from .output import explain
@@ -49,13 +50,13 @@ def _within(which: int, soft: int, hard: int) -> tuple[int, int]:
     return min(soft, our_soft), min(hard, our_hard)
 
 
-def launch(command: Command, routes: Routes, mask: Iterable[int], *, share_group: bool) -> Life:
-    plan = plan_for(command)
-    plan.fields["signal_mask"] = inheritance.as_bits(mask)
-    plan.fields["keep_ignored"] = inheritance.as_bits(inheritance.ignored_signals())
-    if not share_group:
-        plan.flags |= lib.AC_NEW_GROUP
-    return launch_plan(Condition(current_loop()), command, plan, routes, "tree")
+def launch(
+    command: Command, routes: Routes, mask: Iterable[int], *, share_group: bool
+) -> Lifecycle:
+    plan = Plan(command)
+    plan.inherit_signals(mask=mask, ignored=inheritance.ignored_signals())
+    plan.contain_as("tree", new_group=not share_group)
+    return start.launch(Monitor(current_loop()), plan, routes)
 
 
 def as_script(argv: list[str], error: BaseException | None) -> list[str] | None:
@@ -68,8 +69,8 @@ def as_script(argv: list[str], error: BaseException | None) -> list[str] | None:
     return None
 
 
-def start_failure(error: OSError) -> Failure:
+def start_failure(error: OSError, culprit: Culprit | None) -> Failure:
     code = OUR_FAILURE
-    if any(culprit in str(error.strerror) for culprit in ("the program", "interpreter")):
+    if culprit == "program":
         code = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
     return Failure(explain(error), code)

@@ -8,7 +8,7 @@ import stat
 import sys
 from contextlib import suppress
 
-from .._errors import printable
+from .._model.messages import printable
 
 STDOUT, STDERR = 1, 2
 

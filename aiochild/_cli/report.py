@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .._many import FinishedJob
+from .._model.result import FinishedJob
 from .batchfile import Entry
 from .exits import Failure
 from .output import STDERR, STDOUT, explain, is_pipe, line, streams_are_joined, write
@@ -123,10 +123,11 @@ def _outcome(job: FinishedJob) -> str:
         return f"could not start ({cause})"
     if job.error is None:
         outcome = "ok"
-    elif result._trouble is None and result.returncode:
+    elif not result._outcome.is_error and result.returncode:
         outcome = result.returncode.describe()
     else:
-        outcome = result._trouble or repr(job.error)
+        is_ours = result._outcome.is_error
+        outcome = result._outcome.describe(result.returncode) if is_ours else repr(job.error)
     return f"{outcome}, output cut short" if result.truncated else outcome
 
 

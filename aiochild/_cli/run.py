@@ -9,15 +9,16 @@ import time
 from argparse import Namespace
 from contextlib import aclosing
 
-from .._life import Life, shut_down
-from .._result import Result
+from .._engine.lifecycle import Lifecycle
+from .._engine.shutdown import shut_down
+from .._io.host_terminal import HostTerminal
+from .._model.result import Result
 from . import signals
 from .activity import Activity
 from .exits import ENDING, KILLED, TIMED_OUT, Failure, features_or_fail, leave
 from .launch import as_script, command_for, launch, start_failure
-from .output import complain
+from .output import STDOUT, complain, is_pipe
 from .suspension import Suspension
-from .terminal import Terminal
 from .units import show_size
 from .witness import Witness
 
@@ -31,7 +32,7 @@ def main(options: Namespace) -> int:
 
 async def _main(options: Namespace) -> int:
     # With a terminal the command stays in our group, as part of the shell's job.
-    terminal = Terminal.find()
+    terminal = HostTerminal.find()
     async with aclosing(Witness()) as witness:
         if terminal is not None:
             await witness.start(signals.forwarded())
@@ -42,7 +43,7 @@ class Run:
     _timed_out: str | None = None  # how
     _was_asked_first = False  # A command that is stuck in its exec is killed outright.
 
-    def __init__(self, options: Namespace, terminal: Terminal | None, witness: Witness) -> None:
+    def __init__(self, options: Namespace, terminal: HostTerminal | None, witness: Witness) -> None:
         self._options = options
         self._terminal = terminal
         self._witness = witness
@@ -52,15 +53,17 @@ class Run:
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
-        life = await self._execute(self._options.argv)
-        if script := as_script(self._options.argv, life.process.failure):
-            life = await self._execute(script)
-        if isinstance(life.process.failure, OSError):
-            raise start_failure(life.process.failure)
-        result = life.bare_result()
+        lifecycle = await self._execute(self._options.argv)
+        if script := as_script(self._options.argv, lifecycle.process.failure):
+            lifecycle = await self._execute(script)
+        if isinstance(lifecycle.process.failure, OSError):
+            raise start_failure(lifecycle.process.failure, lifecycle.process.culprit)
+        result = lifecycle.result()
         if self._terminal is not None:
             was_cut_off = bool(self._timed_out) or result.returncode is None
-            self._terminal.tidy_up(restore_modes=was_cut_off or (result.returncode or 0) < 0)
+            was_killed = was_cut_off or (result.returncode or 0) < 0
+            # In a pipeline, the modes may be the doing of a pager that reads our output.
+            self._terminal.restore(modes=was_killed and not is_pipe(STDOUT))
         await self._witness.aclose()
         impatience = asyncio.create_task(self._obey_signals())
         try:
@@ -68,45 +71,47 @@ class Run:
         finally:
             impatience.cancel()
 
-    async def _execute(self, argv: list[str]) -> Life:
-        life = launch(
+    async def _execute(self, argv: list[str]) -> Lifecycle:
+        lifecycle = launch(
             command_for(argv, self._options),
             self._activity.routes,
             self._inbox.original_mask,
             share_group=self._terminal is not None,
         )
-        forwarding = asyncio.create_task(self._forward_signals(life))
+        forwarding = asyncio.create_task(self._forward_signals(lifecycle))
         try:
-            await self._until_over_or_late(life)
+            await self._until_over_or_late(lifecycle)
         finally:
-            await shut_down([life])
+            await shut_down([lifecycle])
             forwarding.cancel()
-        return life
+        return lifecycle
 
-    async def _until_over_or_late(self, life: Life) -> None:
+    async def _until_over_or_late(self, lifecycle: Lifecycle) -> None:
         idle_timeout = self._options.idle_timeout
         glance = min(max(idle_timeout / 10, 0.001), 1.0) if idle_timeout < math.inf else math.inf
-        while not life.over:
+        while not lifecycle.is_over:
             left = self._deadline - time.monotonic()
             if left <= 0:
                 self._timed_out = f"timed out after {self._options.timeout:g} s"
             elif self._activity.silence() >= idle_timeout:
                 self._timed_out = f"timed out: it was silent for {idle_timeout:g} s"
             else:
-                await life.changed.until_within(lambda: life.over, _finite(min(left, glance)))
+                await lifecycle.monitor.until_within(
+                    lambda: lifecycle.is_over, _finite(min(left, glance))
+                )
                 continue
-            life.advance()
-            self._was_asked_first = life.process.started and not life.has_ended
-            if life.has_ended:  # It was in time; only what it left behind is not.
+            lifecycle.advance()
+            self._was_asked_first = lifecycle.process.has_started and not lifecycle.has_ended()
+            if lifecycle.has_ended():  # It was in time; only what it left behind is not.
                 self._timed_out = None
             return
 
-    async def _forward_signals(self, life: Life) -> None:
-        suspension = Suspension(life, self._terminal)
+    async def _forward_signals(self, lifecycle: Lifecycle) -> None:
+        suspension = Suspension(lifecycle, self._terminal)
         while True:
             if (info := await self._inbox.get(suspension.interval)) is not None:
                 suspension.note(info.si_signo)
-                await signals.forward(info, life, self._witness)
+                await signals.forward(info, lifecycle, self._witness)
             elif suspension.follow():
                 self._activity.note()
 
@@ -133,7 +138,7 @@ class Run:
             if relay.error is not None:
                 raise Failure(f"cannot pass the output on: {relay.error.strerror}")
         if result.returncode is None:
-            raise Failure(f"`{result.command}` {result._trouble}")
+            raise Failure(f"`{result.command}` {result._outcome.describe(None)}")
         return result.returncode
 
 

@@ -8,8 +8,8 @@ import signal
 import threading
 from contextlib import suppress
 
-from .._kernel.native import lib
-from .._life import Life
+from .._engine.lifecycle import Lifecycle
+from .._kernel import pidfds
 from .exits import ENDING
 from .inheritance import ignored_signals
 from .witness import Witness
@@ -53,29 +53,29 @@ class Inbox:
         return None
 
 
-async def forward(info: signal.struct_siginfo, life: Life, witness: Witness) -> None:
+async def forward(info: signal.struct_siginfo, lifecycle: Lifecycle, witness: Witness) -> None:
     number = info.si_signo
     # Before the exec is confirmed, the engine turns any signal into SIGKILL.
-    has_settled = await life.changed.until_within(lambda: life.has_settled, _START_PATIENCE)
+    has_settled = await lifecycle.monitor.until_within(lifecycle.has_settled, _START_PATIENCE)
     if not has_settled and number not in ENDING:
         return
     # A terminal signals its whole foreground group, but hangs up on the session's leader alone.
     from_terminal = info.si_code == _SI_KERNEL and number not in (signal.SIGHUP, signal.SIGALRM)
-    if (await witness.saw(number) or from_terminal) and group_of(life) == os.getpgrp():
+    if (await witness.saw(number) or from_terminal) and group_of(lifecycle) == os.getpgrp():
         return
-    send(life, number, to_tree=number in _FOR_THE_TREE)
+    send(lifecycle, number, to_tree=number in _FOR_THE_TREE)
 
 
-def send(life: Life, number: int, *, to_tree: bool) -> None:
-    if to_tree or (pidfd := life.process.pidfd) is None:
-        with suppress(OSError):
-            life.process.signal(number)
-    else:
-        lib.ac_pidfd_signal(pidfd.number, number, False)
+def send(lifecycle: Lifecycle, number: int, *, to_tree: bool) -> None:
+    with suppress(OSError):
+        if to_tree or (pidfd := lifecycle.process.pidfd) is None:
+            lifecycle.process.signal(number)
+        else:
+            pidfds.send_signal(pidfd, number)
 
 
-def group_of(life: Life) -> int | None:
+def group_of(lifecycle: Lifecycle) -> int | None:
     try:
-        return None if life.has_ended else os.getpgid(life.process.pid)
+        return None if lifecycle.has_ended() else os.getpgid(lifecycle.process.pid)
     except ProcessLookupError:
         return None

@@ -10,9 +10,9 @@ import os
 import signal
 from pathlib import Path
 
-from .._life import Life
+from .._engine.lifecycle import Lifecycle
+from .._io.host_terminal import HostTerminal
 from .signals import STOPPING, group_of, send
-from .terminal import Terminal
 
 _INTERVAL = 0.1
 _STATE, _EXIT_CODE = 0, 49  # fields of /proc/PID/stat, counted from after the name
@@ -21,8 +21,8 @@ _STATE, _EXIT_CODE = 0, 49  # fields of /proc/PID/stat, counted from after the n
 class Suspension:
     _asked: int | None = None  # the stop signal that we were sent ourselves
 
-    def __init__(self, life: Life, terminal: Terminal | None) -> None:
-        self._life = life
+    def __init__(self, lifecycle: Lifecycle, terminal: HostTerminal | None) -> None:
+        self._lifecycle = lifecycle
         self._terminal = terminal
 
     @property
@@ -45,7 +45,7 @@ class Suspension:
             # No shell could continue this group, so the kernel would have dropped the signal,
             # had the keeper not looked like a shell to it.
             if asked or cause == signal.SIGTSTP:
-                send(self._life, signal.SIGCONT, to_tree=True)
+                send(self._lifecycle, signal.SIGCONT, to_tree=True)
         elif asked or self._is_foreground_job():
             self._stop(asked or signal.SIGTSTP)
             return True
@@ -53,10 +53,10 @@ class Suspension:
 
     def _stopped_by(self) -> int | None:
         """None if it is not stopped; 0 where the kernel does not name the signal."""
-        if self._life.has_ended:
+        if self._lifecycle.has_ended():
             return None
         try:
-            status = Path(f"/proc/{self._life.process.pid}/stat").read_bytes()
+            status = Path(f"/proc/{self._lifecycle.process.pid}/stat").read_bytes()
         except OSError:
             return None
         fields = status.rpartition(b")")[2].split()
@@ -68,11 +68,11 @@ class Suspension:
             is_job = os.getpgid(os.getppid()) != os.getpgrp()
         except ProcessLookupError:
             return False
-        terminal, groups = self._terminal, (os.getpgrp(), group_of(self._life))
+        terminal, groups = self._terminal, (os.getpgrp(), group_of(self._lifecycle))
         return is_job and terminal is not None and terminal.foreground() in groups
 
     def _stop(self, number: int) -> None:
-        terminal, group = self._terminal, group_of(self._life)
+        terminal, group = self._terminal, group_of(self._lifecycle)
         held_terminal = terminal is not None and terminal.foreground() == group
         # It is blocked, so it waits; a SIGCONT that comes before we unblock it cancels it.
         signal.raise_signal(number)

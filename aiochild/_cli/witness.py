@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import anyio
 
-from .._child import Child
-from .._command import shell
-from .._spawn import spawn
-from .._stdio import DEVNULL, PIPE
+from .._api.child import Child
+from .._api.spawn import spawn
+from .._io.routes import DEVNULL, PIPE
+from .._model.command import shell
 
 # A caught signal interrupts `read`, and its trap runs before the next command does.
 _SCRIPT = (

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._command import Command
+from .._engine.lookup import identity_of
 from .._kernel.identity import Identity, UnknownIdentity
-from .._loops import Loop
-from .._start import look_up
+from .._loops.reactor import Reactor
+from .._model.command import Command
 
 _NO_CHANGE = 2**32 - 1  # The kernel would leave the id as it is, and report success.
 
@@ -37,11 +37,11 @@ def _name_or_id(what: str, value: object) -> str | int:
     return value
 
 
-async def resolve(loop: Loop, command: Command) -> Identity:
+async def resolve(loop: Reactor, command: Command) -> Identity:
     # With no group, the engine would fetch the user's own. Give it one, and ignore the answer.
     asked = command._with({"group": 0}) if command.group is None else command
     try:
-        found = await look_up(loop, asked, None)
+        found = await identity_of(loop, asked, None)
     except UnknownIdentity as error:
         call = "getpwnam" if error.filename == command.user else "getgrnam"
         raise KeyError(f"{call}(): name not found: {error.filename!r}") from None

@@ -10,14 +10,14 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-from .._command import Command, FrozenMap
-from .._kernel.native import lib
-from .._kernel.plan import Plan, plan_for, require_open
-from .._stdio import DEVNULL, NAMES, PIPE, STDOUT
+from .._io.routes import DEVNULL, PIPE, STDOUT, Routes
+from .._kernel.plan import Plan
+from .._model.command import Command
+from .._model.maps import Variables
 from . import identity
 
-_ALL_SIGNALS = 2**64 - 1
-_IGNORED_BY_PYTHON = 1 << signal.SIGPIPE - 1 | 1 << signal.SIGXFSZ - 1
+_ALL_SIGNALS = frozenset(range(1, 65))
+_NOT_IGNORED_BY_PYTHON = _ALL_SIGNALS - {signal.SIGPIPE, signal.SIGXFSZ}
 _AS_IN_ASYNCIO = {"contain": "process", "die_with_parent": False, "stop_signal": signal.SIGKILL}
 
 
@@ -51,7 +51,7 @@ class Request:
         self.args = args
         self.program = argv[0] if executable is None else executable
         self.cwd = cwd
-        self.streams = (_stream(0, stdin), _stream(1, stdout), _stream(2, stderr))
+        self.routes = Routes(_stream(0, stdin), _stream(1, stdout), _stream(2, stderr))
         self.pipesize = -1 if pipesize is None else pipesize
         if not isinstance(self.pipesize, int):
             raise TypeError("pipesize must be an integer")
@@ -78,21 +78,17 @@ class Request:
             self.command = Command(argv, executable=executable, cwd=cwd)._with(fields)
 
     def plan(self) -> Plan:
-        """Call it before making any descriptor: see `require_open`."""
-        for name, route in zip(NAMES, self.streams, strict=True):
-            if route is not None and route >= 0:
-                require_open(name, route)
-        plan = plan_for(self.command)
-        plan.flags |= lib.AC_INHERIT_MASK
-        restored = _IGNORED_BY_PYTHON if self._restores_signals else 0
-        plan.fields["keep_ignored"] = _ALL_SIGNALS & ~restored
+        plan = Plan(self.command, sets_pwd=False)
+        ignored = _NOT_IGNORED_BY_PYTHON if self._restores_signals else _ALL_SIGNALS
+        plan.inherit_signals(mask=None, ignored=ignored)
+        plan.pipe_size = max(self.pipesize, 0)
+        plan.confirm_exec()
         if not self._closes_others:
-            plan.flags &= ~lib.AC_CLOSE_OTHERS
+            plan.keep_inheritable_descriptors()
         if self._leads_session:
-            plan.flags |= lib.AC_NEW_SESSION
+            plan.lead_session()
         if self._pgid >= 0:
-            plan.flags |= lib.AC_JOIN_GROUP
-            plan.fields["pgid"] = self._pgid
+            plan.join_group(self._pgid)
         return plan
 
 
@@ -110,14 +106,14 @@ def _stream(target: int, value: Any) -> int | None:
     return number
 
 
-def _environment(env: Any) -> FrozenMap[bytes, bytes]:
+def _environment(env: Any) -> Variables:
     variables = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
     names = b"".join(variables)
     if b"=" in names:
         raise ValueError("illegal environment variable name")
     if b"\0" in names or b"\0" in b"".join(variables.values()):
         raise ValueError("embedded null byte")
-    return FrozenMap(variables)
+    return Variables(variables)
 
 
 def _descriptors(pass_fds: Iterable[Any]) -> tuple[int, ...]:

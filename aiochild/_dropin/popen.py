@@ -11,7 +11,8 @@ import subprocess
 import time
 from typing import Any
 
-from .._life import Life
+from .._engine.lifecycle import Lifecycle
+from .._kernel.process import EXITED
 
 _LONGEST_WAIT = 0.1  # The loop's thread may reap the child, and close what another waits on.
 
@@ -23,34 +24,34 @@ class Popen:
     stdout: io.FileIO | None = None
     stderr: io.FileIO | None = None
 
-    def __init__(self, life: Life, args: Any) -> None:
-        self._life = life
+    def __init__(self, lifecycle: Lifecycle, args: Any) -> None:
+        self._lifecycle = lifecycle
         self.args = args
-        self.pid = life.process.pid
+        self.pid = lifecycle.process.pid
 
     @property
     def returncode(self) -> int | None:
         """Raises `ExitStatusLost` if it was lost."""
-        return int(self._life.status()) if self._life.process.exited else None
+        return int(self._lifecycle.status()) if self._lifecycle.process.state >= EXITED else None
 
     def poll(self) -> int | None:
-        self._life.process.poll()
+        self._lifecycle.process.poll()
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
         """Blocks this thread."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while (returncode := self.poll()) is None:
-            if not self._life.is_ours:
+            if not self._lifecycle.is_ours:
                 raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
             left = deadline - time.monotonic()
             if timeout is not None and left <= 0:
                 raise subprocess.TimeoutExpired(self.args, timeout)
-            self._life.process.wait_blocking(min(left, _LONGEST_WAIT))
+            self._lifecycle.process.wait_blocking(min(left, _LONGEST_WAIT))
         return returncode
 
     def send_signal(self, sig: int) -> None:
-        self._life.process.signal(sig)
+        self._lifecycle.process.signal(sig)
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)
@@ -59,4 +60,4 @@ class Popen:
         self.send_signal(signal.SIGKILL)
 
     def __repr__(self) -> str:
-        return f"<Popen: returncode: {self._life.process.status} args: {self.args!r}>"
+        return f"<Popen: returncode: {self._lifecycle.process.status} args: {self.args!r}>"

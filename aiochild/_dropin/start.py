@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import fcntl
 import os
 
+from .._engine.shutdown import shut_down
+from .._engine.start import launch, until_started
 from .._kernel import fds
-from .._kernel.identity import Identity, is_wanted
-from .._kernel.native import lib
-from .._life import Life, shut_down
-from .._loops import Condition
-from .._loops.on_asyncio import AsyncioLoop
-from .._start import launch_plan, until_started
-from .._stdio import PIPE, Routes
+from .._kernel.failure import Culprit
+from .._kernel.identity import is_wanted
+from .._loops.current import reactor_of
+from .._loops.monitor import Monitor
 from . import identity
 from .options import Request
 from .transport import Transport
@@ -23,25 +21,29 @@ async def start(
     loop: asyncio.AbstractEventLoop, protocol: asyncio.SubprocessProtocol, request: Request
 ) -> Transport:
     """If it fails or is cancelled, no child is left."""
-    changed, command = Condition(AsyncioLoop(loop)), request.command
-    ids = await identity.resolve(changed.loop, command) if is_wanted(command) else None
+    monitor, command = Monitor(reactor_of(loop, "asyncio")), request.command
+    ids = await identity.resolve(monitor.loop, command) if is_wanted(command) else None
     ours: dict[int, fds.Fd] = {}
     try:
-        life = None
+        lifecycle = None
         try:
-            life = _launch(changed, request, ids, ours)
-            await until_started(life)
+            plan = request.plan()
+            if ids is not None:
+                plan.become(ids)
+            lifecycle = launch(monitor, plan, request.routes)
+            ours = lifecycle.stdio.give_up_pipes()  # The loop's transports serve them.
+            await until_started(lifecycle)
         except OSError as error:
             if error.errno is None or error.filename is None:  # not the engine's wording
                 raise
-            step = lib.AC_STEP_NONE if life is None else life.process.failed_step
-            raise _as_from_popen(error, error.errno, step, request) from None
-        transport = Transport(loop, protocol, life, request.args)
+            culprit = None if lifecycle is None else lifecycle.process.culprit
+            raise _as_from_popen(error, error.errno, culprit, request) from None
+        transport = Transport(loop, protocol, lifecycle, request.args)
         try:
             await transport._connect(ours)
         except BaseException as error:
             transport.close()
-            await shut_down([life], error)
+            await shut_down([lifecycle], error)
             raise
         return transport
     finally:
@@ -49,35 +51,13 @@ async def start(
             fd.close()
 
 
-def _launch(
-    changed: Condition, request: Request, ids: Identity | None, ours: dict[int, fds.Fd]
-) -> Life:
-    """Adds our end of each pipe to `ours`. The loop's transports serve them, not the engine."""
-    plan = request.plan()
-    if ids is not None:
-        plan.become(ids)
-    routes, childs_ends = list(request.streams), []
-    try:
-        for target, route in enumerate(routes):
-            if route == PIPE:
-                reads, writes = fds.pipe()
-                ours[target], childs = (reads, writes) if target else (writes, reads)
-                childs_ends.append(childs)
-                routes[target] = childs.number
-                if request.pipesize > 0:
-                    fcntl.fcntl(childs.number, fcntl.F_SETPIPE_SZ, request.pipesize)
-        stdin, stdout, stderr = routes
-        return launch_plan(changed, request.command, plan, Routes(stdin, stdout, stderr), "process")
-    finally:
-        for fd in childs_ends:
-            fd.close()
-
-
-def _as_from_popen(error: OSError, number: int, step: int, request: Request) -> OSError:
+def _as_from_popen(
+    error: OSError, number: int, culprit: Culprit | None, request: Request
+) -> OSError:
     """The standard type, text and `filename`. The engine's fuller account becomes a note."""
-    if step in (lib.AC_STEP_EXEC, lib.AC_STEP_INTERPRETER):
+    if culprit == "program":
         plain = OSError(number, os.strerror(number), request.program)
-    elif step == lib.AC_STEP_CHDIR:
+    elif culprit == "cwd":
         plain = OSError(number, os.strerror(number), request.cwd)
     else:
         plain = OSError(number, os.strerror(number))

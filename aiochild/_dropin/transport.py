@@ -1,4 +1,4 @@
-"""`asyncio.SubprocessTransport` for one `Life`."""
+"""`asyncio.SubprocessTransport` for one `Lifecycle`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from .._engine.lifecycle import Lifecycle
+from .._io.routes import NAMES
 from .._kernel import fds
-from .._kernel.process import reap_in_background
-from .._life import Life
-from .._stdio import NAMES
+from .._kernel.process import EXITED
 from .popen import Popen
 from .stdin import LenientStdin
 
@@ -34,21 +34,21 @@ class Transport(asyncio.SubprocessTransport):
         self,
         loop: asyncio.AbstractEventLoop,
         protocol: asyncio.SubprocessProtocol,
-        life: Life,
+        lifecycle: Lifecycle,
         args: Any,
     ) -> None:
         self._loop = loop
         self._protocol: Any = protocol
-        self._life = life
+        self._lifecycle = lifecycle
         # As the loop's own transport would. Before 3.12, asyncio's is never collected in time.
         is_stock = isinstance(loop, asyncio.BaseEventLoop)
         self._kills_when_dropped = is_stock and sys.version_info >= (3, 12)
-        self._proc = Popen(life, args)
+        self._proc = Popen(lifecycle, args)
         self._pipes: dict[int, Any] = {}
         self._open_pipes = 0
         self._held_back: list[tuple[Any, ...]] | None = []
         super().__init__({"subprocess": self._proc})
-        life.release()  # It has no pipes of its own, so this only closes it at the exit.
+        lifecycle.release()  # It has no pipes of its own, so this only closes it at the exit.
 
     async def _connect(self, ends: dict[int, fds.Fd]) -> None:
         """Hands our pipe ends to the loop, and introduces this transport to the protocol."""
@@ -72,9 +72,9 @@ class Transport(asyncio.SubprocessTransport):
         events, self._held_back = self._held_back or (), None
         for event in events:
             self._tell(*event)
-        self._life.observers.append(self._on_step)
-        self._life.on_loop_end = self._outlive_loop
-        self._on_step(self._life)
+        self._lifecycle.observe(self._on_step)
+        self._lifecycle.outlive_loop(self._outlive_loop)
+        self._on_step(self._lifecycle)
 
     # ---- Events
 
@@ -84,9 +84,9 @@ class Transport(asyncio.SubprocessTransport):
         else:
             self._held_back.append((callback, *args))
 
-    def _on_step(self, life: Life) -> None:
+    def _on_step(self, lifecycle: Lifecycle) -> None:
         # A turn later, so that output that was ready along with the exit goes first.
-        if life.over and not self._loop.is_closed():
+        if lifecycle.is_over and not self._loop.is_closed():
             self._loop.call_soon(self._on_exit)
 
     def _on_exit(self) -> None:
@@ -95,7 +95,7 @@ class Transport(asyncio.SubprocessTransport):
             self._let_go()
             self._tell(self._protocol.process_exited)
             self._finish_if_done()
-            self._life.changed.notify()
+            self._lifecycle.monitor.notify()
 
     def _on_pipe_lost(self, target: int, error: Exception | None) -> None:
         self._open_pipes -= 1
@@ -114,33 +114,33 @@ class Transport(asyncio.SubprocessTransport):
             self._protocol = None
 
     def _let_go(self) -> None:
-        """The life no longer keeps this transport alive."""
-        self._life.observers.remove(self._on_step)
-        self._life.on_loop_end = _nothing
+        """The lifecycle no longer keeps this transport alive."""
+        self._lifecycle.forget(self._on_step)
+        self._lifecycle.outlive_loop(_nothing)
 
     def _outlive_loop(self) -> None:
         """The child runs on until this transport is closed, or perhaps collected."""
         self._let_go()
         if not self._kills_when_dropped:
-            reap_in_background(self._life.process)
+            self._lifecycle.process.reap_in_background()
         elif sys.is_finalizing():
-            self._life.end_now()
+            self._lifecycle.end_now()
         else:  # Unlike __del__, this keeps the collector from closing the pidfd first.
-            weakref.finalize(self, self._life.end_now)
+            weakref.finalize(self, self._lifecycle.end_now)
 
     # ---- The interface
 
     async def _wait(self) -> int:
         """`asyncio.subprocess.Process.wait` calls this. It returns at the exit."""
-        await self._life.changed.until(lambda: self._exited)
-        return int(self._life.status())
+        await self._lifecycle.monitor.until(lambda: self._exited)
+        return int(self._lifecycle.status())
 
     def get_pid(self) -> int:
         return self._proc.pid
 
     def get_returncode(self) -> int | None:
         """Raises `ExitStatusLost` if it was lost: `None` would say that the child still runs."""
-        return int(self._life.status()) if self._exited else None
+        return int(self._lifecycle.status()) if self._exited else None
 
     def get_pipe_transport(self, fd: int) -> asyncio.BaseTransport | None:
         return self._pipes.get(fd)
@@ -170,7 +170,9 @@ class Transport(asyncio.SubprocessTransport):
         self._close(kill=True)
 
     def _close(self, *, kill: bool) -> None:
-        if self._closed or not self._life.is_ours:  # A forked copy shares the loop's epoll set.
+        if (
+            self._closed or not self._lifecycle.is_ours
+        ):  # A forked copy shares the loop's epoll set.
             return
         self._closed = True
         if self._loop.is_closed():
@@ -178,27 +180,27 @@ class Transport(asyncio.SubprocessTransport):
                 if file is not None:
                     file.close()
             if kill:
-                self._life.end_now()
+                self._lifecycle.end_now()
             return
         for pipe in self._pipes.values():
             pipe.close()
-        process = self._life.process
+        process = self._lifecycle.process
         process.poll()
-        if kill and not process.exited:
+        if kill and process.state < EXITED:
             try:
                 self._proc.kill()
             except PermissionError:
                 pass  # a set-id program
 
     def __del__(self, warn: Any = warnings.warn) -> None:
-        if not self._closed and self._life.is_ours:
+        if not self._closed and self._lifecycle.is_ours:
             message = f"unclosed transport {self!r}"
             self._close(kill=self._kills_when_dropped)
             warn(message, ResourceWarning, source=self)
 
     def __repr__(self) -> str:
-        life = self._life
-        state = life.trouble or f"returncode={life.process.status}" if self._exited else "running"
+        lifecycle = self._lifecycle
+        state = f"returncode={lifecycle.process.status}" if self._exited else "running"
         return f"<aiochild.Transport{' closed' * self._closed} pid={self._proc.pid} {state}>"
 
 

@@ -9,10 +9,3 @@ Each megabyte and each at-fork handler in the server is paid for by every call. 
 this folder as a package of its own, `wire.PACKAGE`, without this file or the rest of aiochild,
 and its modules import little: no `typing`, `enum`, `re`, `threading` or `logging`.
 """
-
-from .client import ForkServer
-from .handshake import AuthenticationError
-
-__all__ = ["AuthenticationError", "ForkServer"]
-
-AuthenticationError.__module__ = ForkServer.__module__ = "aiochild"

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from types import TracebackType
-from typing import Any, Literal, NoReturn, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Self, TypeVar, Unpack, overload
 
-from .. import _checks as check
-from .._child import Child
-from .._command import Word
-from .._errors import ChildFailed, ChildTimeout
-from .._feed import Input
-from .._job import Job
-from .._loops import Condition, current_loop
-from .._options import JobOptions, take
-from .._result import Result
-from .._spawn import Spawning
-from .._stdio import DEVNULL, INHERIT, Pty, Redirect, Routes, check_routes
-from .handshake import check_key
+from .._api.child import Child
+from .._api.spawn import Spawning
+from .._engine.execution import Execution
+from .._engine.settings import CHECKS, LineOptions, Settings, StreamOptions
+from .._io.capture import Keep
+from .._io.feed import Source
+from .._io.routes import INHERIT, Routes
+from .._loops.current import current_loop
+from .._loops.monitor import Monitor
+from .._model import checks
+from .._model.options import Word
+from .._model.outcome import Outcome
+from .._model.result import ChildFailed, ChildTimeout, Result
+from .handshake import AuthenticationError, check_key
 from .link import Link
 from .request import Request
 from .session import Session
@@ -28,14 +29,10 @@ from .session import Session
 T = TypeVar("T")
 
 _LONGEST_PATH = 107
-_JOB_OPTIONS = tuple(name for name in JobOptions.NAMES if name != "check")
+_CALL_SETTINGS = {name: check for name, check in CHECKS.items() if name != "check"}
 
 
-class ChildOptions(TypedDict, total=False):
-    stdin: Redirect
-    stdout: Redirect
-    stderr: Redirect
-    pty: Pty
+class ChildOptions(StreamOptions, total=False):
     cwd: Word | None
     env: Mapping[str, Word] | Mapping[bytes, Word] | None
     extra_env: Mapping[str, Word | None] | Mapping[bytes, Word | None] | None
@@ -49,16 +46,14 @@ class ChildOptions(TypedDict, total=False):
     linger: float | None
 
 
-class CallOptions(ChildOptions, total=False):
+class CallOptions(ChildOptions, LineOptions, total=False):
     timeout: float | None
     idle_timeout: float | None
-    input: Input | None
+    input: Source | None
     text: bool
     encoding: str | None
-    errors: str
     max_output: int | None
-    on_stdout: Callable[[Any], object] | None
-    on_stderr: Callable[[Any], object] | None
+    keep: Keep | None
 
 
 class ForkServer:
@@ -159,25 +154,26 @@ class ForkServer:
         A crash is `ChildFailed`, and a timeout `ChildTimeout`. However it ends, nothing is
         left running. Keywords for the function go through `functools.partial`.
         """
-        settings = JobOptions(**take(options, _JOB_OPTIONS))
-        routes = settings.routes(*_streams(options))
+        settings = Settings(options, _CALL_SETTINGS)
+        routes = settings.take_routes(options, INHERIT)
         session = await self._current_session()
-        job = Job(Condition(session.loop), settings)
+        execution = Execution(Monitor(session.loop), settings)
         request = Request(function, args, options, wants_reply=True)
         try:
-            life = await session.start(job.changed, request, routes, job.time_left)
-            if life is None:
+            time_left = execution.deadlines.time_left
+            lifecycle = await session.start(execution.monitor, request, routes, time_left)
+            if lifecycle is None:
                 raise _never_sent(request, settings.timeout or 0.0)
-            job.add(life)
-            await job.wait()
+            execution.add(lifecycle)
+            await execution.wait()
             has_reply = request.has_reply()
         except BaseException as error:
-            await job.close(error)
-            raise
-        finally:
             request.close()
-        await job.close(None)
-        result = job.result(life).check()
+            await execution.close(error)
+            raise
+        request.close()
+        await execution.close(None)
+        result = execution.stage_results()[0].check()
         if not has_reply:
             raise ChildFailed(result, "exited with code 0 before the function returned")
         return request.outcome()
@@ -190,17 +186,17 @@ class ForkServer:
         The value is dropped. An exception is printed on the child's stderr, and its status is 1.
         """
         rest = dict(options)
-        routes = check_routes(*_streams(rest))
+        routes = Settings({}).take_routes(rest, INHERIT)
         return Spawning(self._open_child(Request(function, args, rest, wants_reply=False), routes))
 
     async def _open_child(self, request: Request, routes: Routes) -> Child:
         session = await self._current_session()
         try:
-            life = await session.start(Condition(session.loop), request, routes, lambda: None)
+            lifecycle = await session.start(Monitor(session.loop), request, routes, lambda: None)
         finally:
             request.close()
-        assert life is not None
-        return Child._of(life)
+        assert lifecycle is not None
+        return Child._of(lifecycle)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ForkServer cannot be pickled or copied: share it with an address")
@@ -218,7 +214,7 @@ def _check_address(address: object) -> str:
             "address must be a path in the file system: "
             "an abstract socket has no permissions, so any user could connect"
         )
-    path = check.c_string("address", address)
+    path = checks.c_string("address", address)
     if not os.path.isabs(path):
         path = os.path.join(os.getcwdb(), path)
     if len(path) > _LONGEST_PATH:
@@ -236,13 +232,11 @@ def _check_preload(preload: object) -> tuple[str, ...]:
     return tuple(map(str.__str__, names))
 
 
-def _streams(options: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
-    pop = options.pop
-    return pop("stdin", DEVNULL), pop("stdout", INHERIT), pop("stderr", INHERIT), pop("pty", False)
-
-
 def _never_sent(request: Request, timeout: float) -> ChildTimeout:
-    nothing: Any = None
-    result = Result(request.command, 0, None, nothing, nothing, timeout, None, timed_out=True)
-    trouble = f"timed out after {timeout:g} s, waiting for the fork server"
-    return ChildTimeout(dataclasses.replace(result, _trouble=trouble, _timeout=timeout))
+    outcome = Outcome("server_timeout", timeout)
+    return ChildTimeout(
+        Result(request.command, 0, None, None, None, timeout, None, _outcome=outcome)
+    )
+
+
+AuthenticationError.__module__ = ForkServer.__module__ = "aiochild"

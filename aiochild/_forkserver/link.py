@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _socket
 import dataclasses
 import io
 import marshal
@@ -15,16 +14,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._command import Command
-from .._errors import ChildFailed
-from .._feed import Feeder
+from .._engine.lifecycle import Lifecycle
+from .._engine.shutdown import shut_down
+from .._engine.start import launch
+from .._io.routes import DEVNULL, INHERIT, PIPE, Routes
 from .._kernel import fds
-from .._kernel.native import KEEPER, lib
-from .._kernel.plan import plan_for
-from .._life import Life, shut_down
-from .._loops import Condition, Loop
-from .._start import launch_plan
-from .._stdio import DEVNULL, INHERIT, PIPE, Routes
+from .._kernel.native import KEEPER
+from .._kernel.plan import Plan
+from .._loops.monitor import Monitor
+from .._loops.reactor import Reactor
+from .._model.command import Command
+from .._model.result import ChildFailed
 from . import handshake, pickling, wire
 from .address import peer_pid, remove_if_stale
 from .blocking import SIZE_BYTES
@@ -41,7 +41,6 @@ def start():
 start()"""
 _FOLDERS = [os.path.dirname(os.path.abspath(__file__)), os.path.dirname(KEEPER)]
 _CONTROL_FD = 3
-_CHANNEL = _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
 _SEND_BUFFER = 32 * 1024
@@ -55,17 +54,9 @@ def search_path() -> list[str]:
 
 def stream_pair() -> tuple[fds.Fd, fds.Fd]:
     """Our end never waits, and the other one does."""
-    with fds.lock:
-        ours, theirs = _socket.socketpair(socket.AF_UNIX, wire.NON_BLOCKING)
-        theirs.setblocking(True)
-        return fds.pair(ours.detach(), theirs.detach())
-
-
-def channel_pair() -> tuple[fds.Fd, fds.Fd]:
-    """It keeps message boundaries, and neither end waits."""
-    with fds.lock:
-        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _CHANNEL)
-        return fds.pair(ours.detach(), theirs.detach())
+    ours, theirs = fds.socket_pair(stream=True)
+    os.set_blocking(ours.number, False)
+    return ours, theirs
 
 
 @contextmanager
@@ -81,13 +72,13 @@ class Link:
     """Owns the control socket, and the server if we started it. Close it however `start` ends."""
 
     control: fds.Fd
-    server: Life | None = None
+    server: Lifecycle | None = None
     warning: str | None = None
     _address: str | None = None  # where our own server listens
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: Reactor) -> None:
         self.loop = loop
-        self._changed = Condition(loop)
+        self._monitor = Monitor(loop)
         self._poller = select.poll()
 
     def _adopt(self, control: fds.Fd) -> None:
@@ -120,18 +111,17 @@ class Link:
             "address": address,
         }
         data = marshal.dumps((_FOLDERS, search_path(), settings))
-        assert server.stdio.stdin is not None
-        server.feeder = Feeder(self._changed, server.stdio.stdin, data, "utf-8", "strict")
+        server.stdio.feed(data, "utf-8", "strict")
         try:
             await self._prove(Handshake(key), None)
             size = int.from_bytes(await self._receive(SIZE_BYTES, None))
             report = await self._receive(size, None)
         except EOFError:
-            await self._changed.until_within(lambda: server.has_ended, _SERVER_GRACE)
+            await self._monitor.until_within(server.has_ended, _SERVER_GRACE)
             raise server.process.failure or _early_end(server) from None
         self.warning = pickling.load_outcome(io.BytesIO(report))
 
-    def _launch(self, control: fds.Fd) -> Life:
+    def _launch(self, control: fds.Fd) -> Lifecycle:
         if not sys.executable or getattr(sys, "frozen", False):
             raise RuntimeError("a fork server needs a Python interpreter at sys.executable")
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
@@ -141,13 +131,16 @@ class Link:
             grace=_SERVER_GRACE,
             linger=0,
         )
-        plan = plan_for(command)
+        plan = Plan(command)
         # A group of its own, which a signal to ours misses; but our session, so that a
         # child with contain="process" can join our group.
-        plan.flags |= lib.AC_JOIN_GROUP
-        outputs = (INHERIT if is_open(number) else DEVNULL for number in (1, 2))
+        plan.join_group(0)
+        plan.contain_as("group", new_group=False)
+        outputs = (INHERIT if fds.is_open(number) else DEVNULL for number in (1, 2))
         routes = Routes(PIPE, next(outputs), next(outputs))
-        return launch_plan(self._changed, command, plan, routes, "group")
+        server = launch(self._monitor, plan, routes)
+        server.process.untie()  # It has a socket to remove, and its children to kill.
+        return server
 
     # ---- Somebody else's
 
@@ -160,7 +153,7 @@ class Link:
             while (server_pid := self._try_connecting(address)) is None:
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                await self._changed.until_within(lambda: False, _CONNECT_PAUSE)
+                await self._monitor.sleep(_CONNECT_PAUSE)
             await self._prove(
                 Handshake(key, server_pid=server_pid, client_pid=os.getpid()), deadline
             )
@@ -205,7 +198,9 @@ class Link:
             try:
                 chunk = os.read(self.control.number, size - len(data))
             except BlockingIOError:
-                await self._until_readable(deadline)
+                left = None if deadline is None else max(0.0, deadline - time.monotonic())
+                if not await self._monitor.until_ready(self.control.number, timeout=left):
+                    raise TimeoutError from None
                 continue
             except ConnectionError:
                 chunk = b""
@@ -213,16 +208,6 @@ class Link:
                 raise EOFError
             data += chunk
         return data
-
-    async def _until_readable(self, deadline: float | None) -> None:
-        number = self.control.number
-        left = None if deadline is None else max(0.0, deadline - time.monotonic())
-        watch = self.loop.watch(number, self._changed.notify)
-        try:
-            if not await self._changed.until_within(lambda: fds.is_readable(number), left):
-                raise TimeoutError
-        finally:
-            watch.cancel()
 
     async def close(self, cause: BaseException | None = None) -> None:
         if hasattr(self, "control"):
@@ -235,16 +220,8 @@ class Link:
                     remove_if_stale(self._address)  # It was killed, and could not.
 
 
-def is_open(fd: int) -> bool:
-    try:
-        os.get_inheritable(fd)
-    except OSError:
-        return False
-    return True
-
-
-def _early_end(server: Life) -> ChildFailed:
-    result = server.bare_result()
+def _early_end(server: Lifecycle) -> ChildFailed:
+    result = server.result()
     how = "hung up" if result.returncode is None else result.returncode.describe()
     shown = dataclasses.replace(result, command=Command([sys.executable]))
     return ChildFailed(shown, f"was to be a fork server, but ended before it was ready: {how}")

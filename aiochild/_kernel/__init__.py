@@ -1,1 +1,1 @@
-"""Probing, launching, process handles and containment. Synchronous; knows no event loop."""
+"""Probing, launching, waiting and signalling. Only this layer touches the C core."""

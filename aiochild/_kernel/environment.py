@@ -3,61 +3,47 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
-from .._command import Command
+from .._model import checks, maps
 
 
 class Environment:
     __slots__ = ("block", "search", "variables")
 
-    def __init__(self, variables: dict[bytes, bytes]) -> None:
+    def __init__(self, variables: dict[str, str], block: bytes | None = None) -> None:
         self.variables = variables
-        self.block = b"".join([b"%b=%b\0" % pair for pair in variables.items()])
-        # An empty PATH means the current directory.
-        self.search = variables.get(b"PATH", os.fsencode(os.defpath)) or b"."
+        self.block = maps.encode(variables) if block is None else block
+        path = variables.get("PATH", os.defpath) or "."  # An empty one is the current directory.
+        self.search = path.encode(checks.FS_ENCODING, checks.FS_ERRORS)
 
-    def decoded(self) -> dict[str, str]:
-        return {os.fsdecode(name): os.fsdecode(value) for name, value in self.variables.items()}
+    def changed(self, changes: dict[str, Any]) -> Environment:
+        """A value of None removes the name."""
+        variables = {**self.variables, **changes}
+        for name, value in changes.items():
+            if value is None:
+                del variables[name]
+        return Environment(variables)
 
 
 EMPTY = Environment({})
-_inherited = EMPTY
+_inherited: tuple[dict[Any, Any], Environment] = ({}, EMPTY)
 
 
 def inherited() -> Environment:
     """A snapshot of `os.environ`. C's `environ` cannot be read safely beside other threads."""
     global _inherited
-    # Copying the underlying dict is atomic and quick; walking os.environ is neither.
-    current = getattr(os.environ, "_data", None)
-    if current is None:
-        current = _encode(os.environ)
-    snapshot = _inherited
-    if current != snapshot.variables:
-        snapshot = _inherited = Environment(current.copy())
+    # Comparing and copying the underlying dict is atomic and quick; walking os.environ is neither.
+    current = getattr(os.environ, "_data", os.environ)
+    seen, snapshot = _inherited
+    if current != seen:
+        variables = maps.Variables(seen := dict(current))
+        snapshot = Environment(variables.strings, variables.block)
+        _inherited = seen, snapshot
     return snapshot
 
 
-def variable(name: bytes) -> str | None:
-    """As `os.environ.get`, which raises and catches a `KeyError` for each absent name."""
-    current = getattr(os.environ, "_data", None)
-    if current is None:
-        return os.environ.get(os.fsdecode(name))
-    return None if (value := current.get(name)) is None else os.fsdecode(value)
-
-
-def of(command: Command) -> Environment:
-    if command.env is None and not command.extra_env:
-        return inherited()
-    variables = inherited().variables.copy() if command.env is None else _encode(command.env)
-    for name, value in (command.extra_env or {}).items():
-        if value is None:
-            variables.pop(os.fsencode(name), None)
-        else:
-            variables[os.fsencode(name)] = os.fsencode(value)
-    return Environment(variables)
-
-
-def _encode(variables: Mapping[Any, Any]) -> dict[bytes, bytes]:
-    return {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+def working_directory(cwd: bytes) -> str:
+    """The value for PWD, which may keep symbolic links, but not `..` after one."""
+    resolve = os.path.realpath if b".." in cwd.split(b"/") else os.path.abspath
+    return os.fsdecode(resolve(cwd))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import errno
 import os
 import resource
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from .native import KEEPER, ffi, lib
 from .plan import Plan
+
+Culprit: TypeAlias = Literal["program", "cwd", "other"]
 
 _STREAMS = ("stdin", "stdout", "stderr")
 _CAUSES = {
@@ -19,6 +21,11 @@ _CAUSES = {
     errno.E2BIG: "the arguments and environment are too long for the kernel",
     errno.ENOEXEC: "not a program for this machine, and no #! line",
     errno.ETXTBSY: "the program is still open for writing",
+}
+_CULPRITS: dict[int, Culprit] = {
+    lib.AC_STEP_EXEC: "program",
+    lib.AC_STEP_INTERPRETER: "program",
+    lib.AC_STEP_CHDIR: "cwd",
 }
 _STEPS = {
     lib.AC_STEP_LANE: "cannot hand over the descriptors",
@@ -51,15 +58,18 @@ def start_error(number: int, what: str, filename: str | bytes) -> OSError:
     return OSError(number, f"{os.strerror(number)} ({what})", os.fsdecode(filename))
 
 
-def explain(report: Report, plan: Plan) -> OSError:
-    return start_error(report.error, *_blame(report, plan))
+def explain(report: Report, plan: Plan) -> tuple[OSError, Culprit]:
+    if report.step == lib.AC_STEP_HAND_OVER and report.error == errno.E2BIG:
+        report = report._replace(step=lib.AC_STEP_EXEC)  # The command travels with the plan.
+    return start_error(report.error, *_blame(report, plan)), _CULPRITS.get(report.step, "other")
 
 
 def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
     step, program = report.step, os.fsdecode(plan.program)
+    if step == lib.AC_STEP_HAND_OVER:
+        purpose = "contain='tree'" if plan.contain == "tree" else "a change of user or group"
+        return f"cannot execute the keeper for {purpose}", KEEPER
     if step == lib.AC_STEP_EXEC:
-        if program == KEEPER:
-            return "cannot execute the keeper for contain='tree'", program
         if report.error == errno.ENOENT and "/" not in program:
             return "cannot find the program in PATH", program
         return "cannot execute the program", program

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import os
 import select
 import threading
 import weakref
 from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+from .native import ffi, lib
+
+T = TypeVar("T")
 
 # Held from opening a descriptor until it is listed, through a whole launch, and around
 # each reap and signal. So a fork, a finalizer or another thread sees none of them half done.
@@ -15,6 +21,9 @@ lock = threading.RLock()
 
 # What else a forked copy of the process must forget.
 after_fork: list[Callable[[], None]] = []
+
+# Each closes some descriptors that we can do without, and returns whether it had any.
+dispensers: list[Callable[[], bool]] = []
 
 _open: dict[int, weakref.ref[Fd]] = {}
 
@@ -24,7 +33,7 @@ class Fd:
 
     __slots__ = ("__weakref__", "_entry", "number")
 
-    def __init__(self, number: int, *, precious: bool = False) -> None:
+    def __init__(self, number: int, precious: bool = False) -> None:
         """Takes `number` over, and closes it on failure, unless it is too `precious` to fail.
 
         Hold `lock` from before it was opened.
@@ -44,8 +53,7 @@ class Fd:
         self.number = number
 
     def dup(self) -> Fd:
-        with lock:
-            return Fd(fcntl.fcntl(self.number, fcntl.F_DUPFD_CLOEXEC, 3))
+        return with_room(duplicate, self.number)
 
     def moved(self) -> Fd:
         """Hands the descriptor to a new owner."""
@@ -65,16 +73,31 @@ class Fd:
         if self.number >= 0:
             with lock:
                 if (number := self.detach()) >= 0:
-                    _close(number)
+                    lib.ac_close(number)  # It does not matter if the host closed it first.
 
     __del__ = close
 
+    def __enter__(self) -> Self:
+        return self
 
-def _close(number: int) -> None:
-    try:
-        os.close(number)
-    except OSError:
-        pass  # the host closed it first
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def with_room(make: Callable[..., T], *arguments: Any) -> T:
+    """Calls `make`, which opens descriptors. If they run out, the dispensable ones give way."""
+    with lock:
+        while True:
+            try:
+                return make(*arguments)
+            except OSError as error:
+                if error.errno != errno.EMFILE or not any(dispense() for dispense in dispensers):
+                    raise
+
+
+def duplicate(number: int) -> Fd:
+    with lock:
+        return Fd(fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3))
 
 
 def pair(first: int, second: int) -> tuple[Fd, Fd]:
@@ -91,26 +114,51 @@ def pair(first: int, second: int) -> tuple[Fd, Fd]:
         raise
 
 
-def pipe() -> tuple[Fd, Fd]:
+def pipe(for_any_user: bool) -> tuple[Fd, Fd]:
+    """A pipe between children. Those between a child and us come with its launch."""
+    ends = ffi.new("int[2]")
     with lock:
-        return pair(*os.pipe2(os.O_CLOEXEC))
+        checked(lib.ac_open_pipe(ends, for_any_user))
+        return pair(*ends)
 
 
-def socket_pair() -> tuple[Fd, Fd]:
-    """A pair that keeps message boundaries and shows the peer's end."""
-    import socket
-
+def socket_pair(*, stream: bool = False) -> tuple[Fd, Fd]:
+    """Both ends block. Without `stream` it keeps message boundaries."""
+    ends = ffi.new("int[2]")
     with lock:
-        first, second = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        first.setblocking(True)  # whatever socket.setdefaulttimeout says
-        second.setblocking(True)
-        return pair(first.detach(), second.detach())
+        checked(lib.ac_socket_pair(ends, stream))
+        return pair(*ends)
 
 
-def is_readable(number: int, patience: float = 0) -> bool:
+def is_open(number: int) -> bool:
+    try:
+        os.get_inheritable(number)
+    except OSError:
+        return False
+    return True
+
+
+def require_open(option: str, number: int) -> None:
+    """Call it before making any descriptor, or one of ours could take the closed number."""
+    if not is_open(number):
+        raise OSError(errno.EBADF, f"{os.strerror(errno.EBADF)} ({number} is not open)", option)
+
+
+def is_ready(number: int, *, write: bool = False) -> bool:
     waiting = select.poll()
-    waiting.register(number, select.POLLIN)
-    return bool(waiting.poll(patience * 1000))
+    waiting.register(number, select.POLLOUT if write else select.POLLIN)
+    return bool(waiting.poll(0))
+
+
+def has_hung_up(number: int) -> bool:
+    return bool(lib.ac_hung_up(number))
+
+
+def write(number: int, data: bytes | memoryview) -> int:
+    """How much fitted, which may be 0. With no reader it raises, and sends no SIGPIPE."""
+    with ffi.from_buffer(data) as pointer:
+        result: int = lib.ac_write(number, pointer, len(data))
+    return 0 if result == -errno.EAGAIN else checked(result)
 
 
 def checked(result: int) -> int:
@@ -124,7 +172,7 @@ def _disown() -> None:
     for number, entry in list(_open.items()):
         if (owner := entry()) is not None:
             owner.number = -1
-        _close(number)
+        lib.ac_close(number)
     _open.clear()
     try:
         for forget in after_fork:

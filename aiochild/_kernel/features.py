@@ -1,22 +1,23 @@
-"""What this kernel and sandbox offer. We probe, and never go by version."""
+"""What this kernel and sandbox offer. We probe the behaviour, and never go by version."""
 
 from __future__ import annotations
 
 import errno
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeAlias
 
-from . import environment, fds, groups
-from .native import lib
+from . import environment, fds, procfs
+from .native import KEEPER, lib
 
 Backend: TypeAlias = Literal["clone3", "clone", "vfork"]
 
 BACKENDS: tuple[Backend, ...] = ("clone3", "clone", "vfork")
 # How a missing or filtered call answers. A shortage (EMFILE, ENOMEM, EAGAIN) is not one of them.
-REFUSALS = (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.EACCES)
+_REFUSALS = (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.EACCES)
 
-_calls: int | None = None
 _usable: dict[Backend, bool] = {}
 
 
@@ -31,39 +32,74 @@ class Features:
     close_range: bool
     parent_death_signal: bool
     tree: bool
+    tether: bool = False
 
 
 def features() -> Features:
     """Says what this machine offers, given `AIOCHILD_BACKEND`."""
     backend = current_backend()
     pidfd = backend != "vfork"
-    found = _probe_child(with_pidfd=pidfd)
-    if found is None:
-        found = _probe_child(with_pidfd=False) or 0
+    child = _probe(lib.ac_probe_child, pidfd)
+    if child is None:
+        child = _probe(lib.ac_probe_child, False) or 0
+    group = _group.__wrapped__()
     return Features(
         backend=backend,
         pidfd=pidfd,
-        group_signal=pidfd and has(lib.AC_HAS_GROUP_SIGNAL),
-        exit_info=bool(found & lib.AC_HAS_EXIT_INFO),
-        close_range=has(lib.AC_HAS_CLOSE_RANGE),
-        parent_death_signal=bool(found & lib.AC_HAS_TETHER),
-        tree=bool(found & lib.AC_HAS_SUBREAPER) and groups.proc_is_ours(),
+        group_signal=pidfd and bool(group & lib.AC_HAS_GROUP_SIGNAL),
+        exit_info=bool(child & lib.AC_HAS_EXIT_INFO),
+        close_range=has_close_range(),
+        parent_death_signal=bool(child & lib.AC_HAS_DEATH_SIGNAL),
+        tree=bool(child & lib.AC_HAS_SUBREAPER) and procfs.proc_is_ours(),
+        tether=bool(group & lib.AC_HAS_TETHER),
     )
 
 
-def has(call: int) -> bool:
-    global _calls
-    if _calls is None:
-        with fds.lock:
-            _calls = fds.checked(lib.ac_probe_calls())
-    return bool(_calls & call)
+def _probe(function: Callable[..., int], *arguments: object) -> int | None:
+    """None if it was refused."""
+    with fds.lock:
+        found = function(*arguments)
+    return None if -found in _REFUSALS else fds.checked(found)
+
+
+@cache
+def _calls() -> int:
+    return _probe(lib.ac_probe_calls) or 0
+
+
+@cache
+def _group() -> int:
+    found = _probe(lib.ac_probe_group, True) if _calls() & lib.AC_HAS_PIDFD else None
+    return (_probe(lib.ac_probe_group, False) or 0) if found is None else found
+
+
+def has_close_range() -> bool:
+    return bool(_calls() & lib.AC_HAS_CLOSE_RANGE)
+
+
+@cache
+def has_group_signal() -> bool:
+    return bool(_group() & lib.AC_HAS_GROUP_SIGNAL)
+
+
+def has_tether() -> bool:
+    try:
+        return bool(_group() & lib.AC_HAS_TETHER)
+    except OSError:  # A shortage. Whoever asks can do without.
+        return False
+
+
+@cache
+def block_shows_exec() -> bool:
+    """Whether a child's block alone tells us of its exec, with no pipe."""
+    return bool(_probe(lib.ac_probe_exec, os.fsencode(KEEPER)))
 
 
 def current_backend() -> Backend:
-    forced = environment.variable(b"AIOCHILD_BACKEND")
+    forced = environment.inherited().variables.get("AIOCHILD_BACKEND")
     if not forced:
         for backend in BACKENDS:
-            if _is_usable(backend):
+            if _usable.get(backend) or _is_usable(backend):
                 return backend
         raise OSError(errno.ENOSYS, "This sandbox refuses waitid, so no child could be awaited")
     if forced not in BACKENDS:
@@ -76,8 +112,8 @@ def current_backend() -> Backend:
 
 def give_up_on(backend: Backend) -> None:
     """The kernel refused what the probe had found: a filter came since."""
-    global _calls
-    _calls = None
+    for probe in (_calls, _group, has_group_signal):
+        probe.cache_clear()
     _usable.pop("clone", None)
     _usable[backend] = False
 
@@ -86,9 +122,10 @@ def _is_usable(backend: Backend) -> bool:
     usable = _usable.get(backend)
     if usable is None:
         if backend == "clone3":
-            usable = has(lib.AC_HAS_CLONE3)
+            usable = bool(_calls() & lib.AC_HAS_CLONE3)
         elif backend == "clone":
-            usable = has(lib.AC_HAS_PIDFD) and _probe_child(with_pidfd=True) is not None
+            has_pidfd = bool(_calls() & lib.AC_HAS_PIDFD)
+            usable = has_pidfd and _probe(lib.ac_probe_child, True) is not None
         else:
             usable = _can_wait()
         _usable[backend] = usable
@@ -101,9 +138,3 @@ def _can_wait() -> bool:
     except OSError as error:
         return error.errno == errno.ECHILD
     return False
-
-
-def _probe_child(*, with_pidfd: bool) -> int | None:
-    with fds.lock:
-        found = lib.ac_probe_child(with_pidfd)
-    return None if -found in REFUSALS else fds.checked(found)

@@ -6,7 +6,7 @@ import errno
 import os
 from typing import NamedTuple
 
-from .._command import Command
+from .._model.command import Command
 
 
 class Identity(NamedTuple):
@@ -21,8 +21,11 @@ class UnknownIdentity(OSError, ValueError):
     """No such user or group: a failure to start, and a bad argument too."""
 
 
+OPTIONS = frozenset({"user", "group", "extra_groups"})
+
+
 def is_wanted(command: Command) -> bool:
-    return not (command.user is None and command.group is None and command.extra_groups is None)
+    return not OPTIONS.isdisjoint(command._options)
 
 
 def needs_lookup(command: Command) -> bool:

@@ -1,55 +1,100 @@
-"""All that a child does before its exec, gathered before the clone."""
+"""All that a child does before it runs, gathered before the clone."""
 
 from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import starmap
 from typing import Any
 
-from .._command import Command
-from . import environment
+from .._model.command import Command
+from .._model.maps import Variables
+from . import environment, fds
 from .identity import Identity
-from .native import lib
+from .native import KEEPER, lib
 
-_MOVE = struct.Struct("3i")
-_LIMIT = struct.Struct("3Q")
+_MOVE = struct.Struct("3i").pack
+_LIMIT = struct.Struct("3Q").pack
 _OWN_DESCRIPTORS = (b"/dev/fd/", b"/proc/self/fd/")
+_USUAL: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
+
+keeper_path = os.fsencode(KEEPER)
 
 
 class Plan:
-    """The Python side of `struct ac_plan`. `flags` holds `lib.AC_...` bits."""
+    """The Python side of `struct ac_plan`. `STEPS` says what each option adds to it."""
 
-    def __init__(
-        self, program: bytes, argv: tuple[bytes, ...], variables: environment.Environment
-    ) -> None:
-        self.program = program
-        self.argv = argv
-        self.environment = variables
-        self.flags: int = lib.AC_CLOSE_OTHERS
-        self.cwd = b""
-        self.moves: list[tuple[int, int, int]] = []  # source, target, open flags
+    flags = _USUAL
+    contain = ""  # Nothing stops it but its caller, as under asyncio.
+    cwd = b""
+    limits: tuple[tuple[int, int, int], ...] = ()
+    groups: tuple[int, ...] = ()
+    pipe_size = 0
+
+    def __init__(self, command: Command, *, sets_pwd: bool = True) -> None:
+        self.command = command
+        self.program = command._encoded.partition(b"\0")[0]
+        self.moves: list[tuple[int, int, int]] = []  # source, target, detail
         self.paths: dict[int, bytes] = {}  # by the index of the move
-        self.limits: list[tuple[int, int, int]] = []
-        self.groups: tuple[int, ...] = ()
         self.fields: dict[str, int] = {}  # further members of the struct
-        # Whether the caller wants an event at the exec. Without one, which is cheaper,
-        # a failure to start is seen at the exit that follows it.
-        self.confirm = True
+        self.environment = environment.inherited()
+        if options := command._options:
+            for name, step in STEPS.items():
+                if name in options:
+                    step(self, options[name])
+            if sets_pwd and self.cwd and command.env is None:
+                self._set_pwd()
 
-    def move(self, source: int, target: int) -> None:
-        self.moves.append((source, target, 0))
+    # ---- The options
 
-    def open(self, path: bytes, target: int, flags: int) -> None:
-        self.paths[len(self.moves)] = path
-        self.moves.append((lib.AC_FROM_PATH, target, flags))
-        if path.startswith(_OWN_DESCRIPTORS):  # as a shell's <(...) gives
-            number = path.rpartition(b"/")[2]
-            if number.isdigit() and len(number) < 10:
-                require_open(os.fsdecode(path), int(number))
-                self.move(int(number), lib.AC_HOLD)
+    def _enter(self, directory: Any) -> None:
+        self.flags |= lib.AC_CHDIR
+        self.cwd = os.fsencode(directory)
+
+    def _replace_environment(self, variables: Variables) -> None:
+        self.environment = environment.Environment(variables.strings, variables.block)
+
+    def _add_to_environment(self, variables: Variables) -> None:
+        self.environment = self.environment.changed(variables.strings)
+
+    def _set_pwd(self) -> None:
+        extra = self.command._options.get("extra_env")
+        if extra is None or "PWD" not in extra.strings:
+            try:
+                directory: str | None = environment.working_directory(self.cwd)
+            except OSError:  # Ours has been removed.
+                directory = None
+            self.environment = self.environment.changed({"PWD": directory})
+
+    def _execute(self, program: Any) -> None:
+        self.program = os.fsencode(program)
+
+    def _pass(self, passed: Any) -> None:
+        moves = passed if isinstance(passed, Mapping) else {fd: fd for fd in passed if fd > 2}
+        for target, source in moves.items():
+            fds.require_open("pass_fds", source)
+            self.move(source, target)
+
+    def _set_umask(self, mask: int) -> None:
+        self.flags |= lib.AC_SET_UMASK
+        self.fields["umask"] = mask
+
+    def _add_nice(self, increment: int) -> None:
+        if increment:
+            self.flags |= lib.AC_SET_NICE
+            self.fields["nice"] = max(-40, min(40, increment))
+
+    def _set_rlimits(self, limits: Mapping[int, Any]) -> None:
+        for resource, limit in limits.items():
+            soft, hard = limit if isinstance(limit, tuple) else (limit, limit)
+            self.limits += ((resource, soft % 2**64, hard % 2**64),)
+
+    def _outlive_parent(self, _: bool) -> None:
+        self.flags &= ~lib.AC_TETHER
 
     def become(self, identity: Identity) -> None:
+        """`user`, `group` and `extra_groups`, once they are looked up."""
         if identity.groups is not None:
             self.flags |= lib.AC_SET_GROUPS
             self.groups = identity.groups
@@ -60,59 +105,109 @@ class Plan:
             self.flags |= lib.AC_SET_UID
             self.fields["uid"] = identity.uid
 
-    def data(self) -> bytes:
-        """What follows the header, in the order that api.h gives."""
-        parts = [_LIMIT.pack(*limit) for limit in self.limits]
-        parts += [_MOVE.pack(*move) for move in self.moves]
+    @property
+    def uid(self) -> int | None:
+        return self.fields.get("uid")
+
+    # ---- Descriptors
+
+    def move(self, source: int, target: int) -> None:
+        self.moves.append((source, target, 0))
+
+    def pipe(self, target: int) -> None:
+        """Our end of it will be in the process's `pipes`."""
+        self.moves.append((lib.AC_FROM_PIPE, target, self.pipe_size))
+
+    def open(self, path: bytes, target: int, flags: int) -> None:
+        self.paths[len(self.moves)] = path
+        self.moves.append((lib.AC_FROM_PATH, target, flags))
+        if path.startswith(_OWN_DESCRIPTORS):  # as a shell's <(...) gives
+            number = path.rpartition(b"/")[2]
+            if number.isdigit() and len(number) < 10:
+                fds.require_open(os.fsdecode(path), int(number))
+                self.move(int(number), lib.AC_HOLD)
+
+    def join_stderr_to_stdout(self) -> None:
+        self.move(lib.AC_FROM_STDOUT, 2)
+
+    def keep_inheritable_descriptors(self) -> None:
+        self.flags &= ~lib.AC_CLOSE_OTHERS
+
+    def copy(self) -> Plan:
+        twin = object.__new__(Plan)
+        twin.__dict__.update(self.__dict__, moves=self.moves.copy(), paths=self.paths.copy())
+        return twin
+
+    # ---- Its group, and its signals
+
+    def contain_as(self, contain: str, *, new_group: bool) -> None:
+        """With `new_group` it leads a session too, if we have a controlling terminal."""
+        self.contain = contain
+        if new_group:
+            self.flags |= lib.AC_NEW_GROUP | lib.AC_WHOLE_GROUP
+        elif contain == "group":
+            self.flags |= lib.AC_WHOLE_GROUP
+
+    def lead_session(self, *, with_terminal: bool = False) -> None:
+        """The terminal is descriptor 0."""
+        self.flags |= lib.AC_NEW_SESSION | (lib.AC_TERMINAL if with_terminal else 0)
+
+    def join_group(self, group: int) -> None:
+        """0 is a new one, in our session."""
+        self.flags |= lib.AC_JOIN_GROUP
+        self.fields["pgid"] = group
+
+    @property
+    def stays_in_our_group(self) -> bool:
+        return not self.flags & (lib.AC_NEW_GROUP | lib.AC_NEW_SESSION | lib.AC_JOIN_GROUP)
+
+    def inherit_signals(self, *, mask: Iterable[int] | None, ignored: Iterable[int]) -> None:
+        """No `mask` means this thread's. Those in `ignored` stay ignored if they are now."""
+        if mask is None:
+            self.flags |= lib.AC_INHERIT_MASK
+        self.fields["signal_mask"] = sum([1 << number - 1 for number in mask or ()])
+        self.fields["keep_ignored"] = sum([1 << number - 1 for number in ignored])
+
+    def confirm_exec(self) -> None:
+        """Asks for an event at the exec. Otherwise a failure shows at the exit that follows."""
+        self.flags |= lib.AC_CONFIRM
+
+    # ---- For the C core
+
+    def encode(self) -> tuple[bytes, dict[str, int]]:
+        """The data in the order that api.h gives, and the members of the header."""
+        variables, program = self.environment, self.program
+        search = variables.search if program and b"/" not in program else b""
+        data = b"".join([*starmap(_LIMIT, self.limits), *starmap(_MOVE, self.moves)])
         if self.groups:
-            parts.append(struct.pack(f"{len(self.groups)}I", *self.groups))
-        search = self.environment.search if self.program and b"/" not in self.program else b""
-        strings = (self.program, search, self.cwd, *self.paths.values(), *self.argv)
-        parts.append(b"\0".join((*strings, self.environment.block)))
-        return b"".join(parts)
-
-    def fill(self, header: Any) -> None:
-        header.flags = self.flags
-        header.limit_count = len(self.limits)
-        header.move_count = len(self.moves)
-        header.group_count = len(self.groups)
-        header.argument_count = len(self.argv)
-        header.variable_count = len(self.environment.variables)
-        for name, value in self.fields.items():
-            setattr(header, name, value)
-
-
-def plan_for(command: Command) -> Plan:
-    """Covers every option but the identity and the containment, and no standard stream."""
-    argv = command._encoded
-    program = argv[0] if command.executable is None else os.fsencode(command.executable)
-    plan = Plan(program, argv, environment.of(command))
-    if command.die_with_parent:
-        plan.flags |= lib.AC_TETHER
-    if command.cwd is not None:
-        plan.flags |= lib.AC_CHDIR
-        plan.cwd = os.fsencode(command.cwd)
-    if command.umask is not None:
-        plan.flags |= lib.AC_SET_UMASK
-        plan.fields["umask"] = command.umask
-    if command.nice:
-        plan.flags |= lib.AC_SET_NICE
-        plan.fields["nice"] = max(-40, min(40, command.nice))
-    if command.rlimits:
-        for resource, limit in command.rlimits.items():
-            soft, hard = limit if isinstance(limit, tuple) else (limit, limit)
-            plan.limits.append((resource, soft % 2**64, hard % 2**64))
-    if passed := command.pass_fds:
-        moves = passed if isinstance(passed, Mapping) else {fd: fd for fd in passed if fd > 2}
-        for target, source in moves.items():
-            require_open("pass_fds", source)
-            plan.move(source, target)
-    return plan
+            data += struct.pack(f"{len(self.groups)}I", *self.groups)
+        strings = (search, self.cwd, *self.paths.values(), self.command._encoded, variables.block)
+        data = b"\0".join((data + program, *strings))
+        header = {
+            "flags": self.flags,
+            "limit_count": len(self.limits),
+            "move_count": len(self.moves),
+            "group_count": len(self.groups),
+            "path_count": len(self.paths),
+            "argument_count": len(self.command.argv),
+            "variable_count": len(variables.variables),
+            **self.fields,
+        }
+        if self.flags & (lib.AC_KEPT | lib.AC_SET_IDS):
+            header["keeper_at"] = len(data)
+            data += keeper_path + b"\0"
+        return data, header
 
 
-def require_open(option: str, fd: int) -> None:
-    """Call it before making any descriptor, or one of ours could take the closed number."""
-    try:
-        os.get_inheritable(fd)
-    except OSError as error:
-        raise OSError(error.errno, f"{error.strerror} ({fd} is not open)", option) from None
+# In order. An option that is not here is the engine's, or is looked up first: see `become`.
+STEPS: dict[str, Callable[[Plan, Any], None]] = {
+    "cwd": Plan._enter,
+    "env": Plan._replace_environment,
+    "extra_env": Plan._add_to_environment,
+    "executable": Plan._execute,
+    "pass_fds": Plan._pass,
+    "umask": Plan._set_umask,
+    "nice": Plan._add_nice,
+    "rlimits": Plan._set_rlimits,
+    "die_with_parent": Plan._outlive_parent,
+}

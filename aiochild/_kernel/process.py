@@ -1,69 +1,113 @@
-"""The interface of a started process, whoever reaps it."""
+"""A started process, whoever reaps it."""
 
 from __future__ import annotations
 
+import enum
 import os
 import select
 import signal
 import sys
 import threading
 import time
-import weakref
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._status import ExitStatus, Usage, from_wait_status
+from .._model.outcome import Loss
+from .._model.status import ExitStatus, Usage
 from . import fds
+from .failure import Culprit, Report, explain
+from .plan import Plan
 
 KILL_PATIENCE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
+
+
+class State(enum.IntEnum):
+    """STARTING → RUNNING → EXITED → EMPTY. One that could not start ends in FAILED instead."""
+
+    STARTING = 0
+    RUNNING = 1  # It has exec'd.
+    EXITED = 2
+    EMPTY = 3  # All that it contained has ended too, and it is reaped.
+    FAILED = 4
+
+
+STARTING, RUNNING, EXITED, EMPTY, FAILED = State
+
+
+class Containment(ABC):
+    """All that gets stopped with a child. Its methods need `fds.lock`."""
+
+    @abstractmethod
+    def signal(self, number: int) -> None:
+        """Raises `OSError` if we are not allowed to."""
+
+    @abstractmethod
+    def is_empty(self) -> bool:
+        """Ask once the child has exited."""
+
+    @abstractmethod
+    def members(self) -> list[int]:
+        """The pids of those that are alive, as far as /proc shows."""
 
 
 class Process(ABC):
     """A child and what it contains. No method blocks, and only `poll` changes the facts.
 
-    The owner watches `waits_on()`, calls `poll` when one is readable, and after the
-    exit asks `is_over` until it is true. Any thread may poll and signal.
+    The owner watches `waits_on()`, and calls `poll` when one is readable. Any thread may
+    poll and signal.
     """
 
+    state = STARTING
     pid = 0
     pidfd: fds.Fd | None = None
-    started = False  # It has exec'd, or was killed on the way.
-    failure: OSError | None = None  # Why it could not start.
-    failed_step = 0  # Where: an `AC_STEP_...`. Only a direct child tells.
-    exited = False
+    pipes: list[fds.Fd | None]  # our ends, by the child's number, for the owner to take
+    containment: Containment
     status: ExitStatus | None = None
     usage: Usage | None = None
-    trouble: str | None = None  # Why the status or the descendants are lost, as a phrase.
-    blind = False  # `is_over` cannot see cheaply whether anything is left.
-
-    def __init__(self) -> None:
-        self.owner = os.getpid()
-        self.born = time.monotonic()
+    loss: Loss | None = None
+    failure: OSError | None = None  # Why it could not start,
+    culprit: Culprit | None = None  # and what was at fault.
+    owner: int  # the pid of the process that started it
 
     @abstractmethod
     def waits_on(self) -> tuple[int, ...]:
-        """The descriptors that bring news. After the exit, none means: ask on a timer."""
+        """The descriptors that bring news. None at all means: poll on a timer."""
 
     @abstractmethod
     def poll(self) -> bool:
         """Updates the facts, and returns whether any changed."""
 
     @abstractmethod
-    def is_over(self) -> bool:
-        """After the exit: whether all that it contained has ended, and it is reaped."""
-
-    @abstractmethod
     def close(self) -> None:
         """Closes the descriptors, which nobody may be watching."""
 
-    @abstractmethod
-    def _signal(self, number: int) -> None: ...
+    def tidy(self) -> None:  # noqa: B027
+        """Closes what has left `waits_on`, now that the owner no longer watches it."""
+
+    def untie(self) -> None:  # noqa: B027
+        """For a child that watches us itself, and has things to see to when we die."""
+
+    def peek_status(self) -> ExitStatus | None:
+        """The status of a child that the kernel shows dead, though `poll` has yet to hear so."""
+        return None
+
+    @property
+    def has_started(self) -> bool:
+        """It has exec'd, or was killed on the way."""
+        return self.state > STARTING and self.failure is None
 
     def signal(self, number: int) -> None:
         """Signals all that is contained. It is harmless after the end, and in a forked copy."""
-        if self.owner == os.getpid():
-            with fds.lock:
-                self._signal(number)
+        if self.owner != os.getpid():
+            return
+        with fds.lock:
+            if self.state is STARTING:
+                self.poll()
+            if self.state is STARTING:
+                # Before Linux 5.16, a core dump takes with it all who share the memory.
+                number = number and signal.SIGKILL
+            if self.state < EMPTY:
+                self.containment.signal(number)
 
     def kill(self) -> None:
         try:
@@ -71,43 +115,27 @@ class Process(ABC):
         except OSError:
             pass  # The caller finds out when it does not end.
 
-    def catch_up(self) -> bool:
-        """As `poll`, but it misses no exit that the kernel has already shown."""
-        return self.poll()
+    def _fail(self, report: Report, plan: Plan) -> None:
+        self.failure, self.culprit = explain(report, plan)
 
     def abandon(self) -> None:
         """Kills, reaps and closes a process that never got an owner."""
+        for pipe in self.pipes:
+            if pipe is not None:
+                pipe.close()
         self.kill()
         if self.wait_blocking(KILL_PATIENCE):
             self.close()
         else:
-            reap_in_background(self)
-
-    def tidy(self) -> None:  # noqa: B027
-        """Closes what has left `waits_on`, now that the owner no longer watches it."""
-
-    def end_group(self) -> None:  # noqa: B027
-        """Where `blind`: kills whatever may be left, without looking."""
-
-    def _record_exit(self, record: Any) -> None:
-        """Takes the facts from a `struct ac_exit`."""
-        self.status = from_wait_status(record.status)
-        self._record_usage(record)
-        self.exited = True
-
-    def _record_usage(self, record: Any) -> None:
-        peak = record.max_rss_kib
-        self.usage = Usage(
-            record.user_us / 1e6, record.system_us / 1e6, peak * 1024 if peak >= 0 else None
-        )
+            self.reap_in_background()
 
     def wait_blocking(self, timeout: float | None) -> bool:
-        """For when no loop can do it. Returns whether it is over."""
+        """For when no loop can do it. Returns whether nothing is left."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         pause = 0.0001
         while True:
             news = self.poll()
-            if self.exited and self.is_over():
+            if self.state >= EMPTY:
                 return True
             left = deadline - time.monotonic()
             if left <= 0:
@@ -121,37 +149,22 @@ class Process(ABC):
                     waiting.register(number, select.POLLIN)
                 waiting.poll(min(left, 60) * 1000)
 
+    def reap_in_background(self) -> None:
+        """For a process that SIGKILL has not ended, or that is meant to run on."""
 
-def reap_in_background(process: Process) -> None:
-    """Takes over a process that SIGKILL has not ended, or that is meant to run on."""
+        def outwait() -> None:
+            self.wait_blocking(None)
+            self.close()
 
-    def outwait() -> None:
-        process.wait_blocking(None)
-        process.close()
-
-    if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
-        return
-    try:
-        threading.Thread(target=outwait, name="aiochild-reaper", daemon=True).start()
-    except RuntimeError:
-        pass  # No free thread, or the interpreter is ending: init will reap it after us.
-
-
-class _ThreadTether:
-    """Kills when its thread ends, for children whose parent-death signal follows another."""
-
-    def __init__(self) -> None:
-        self.processes: weakref.WeakSet[Process] = weakref.WeakSet()
-
-    def __del__(self) -> None:
-        for process in list(self.processes):
-            process.kill()
+        if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
+            return
+        try:
+            threading.Thread(target=outwait, name="aiochild-reaper", daemon=True).start()
+        except RuntimeError:
+            pass  # No free thread, or the interpreter is ending: init will reap it after us.
 
 
-_local = threading.local()
-
-
-def tether_to_thread(process: Process) -> None:
-    if not hasattr(_local, "tether"):
-        _local.tether = _ThreadTether()
-    _local.tether.processes.add(process)
+def read_usage(record: Any) -> Usage:
+    """From a `struct ac_exit`."""
+    peak = record.max_rss_kib
+    return Usage(record.user_us / 1e6, record.system_us / 1e6, peak * 1024 if peak >= 0 else None)

@@ -5,105 +5,163 @@ from __future__ import annotations
 import errno
 import os
 import signal
+from collections.abc import Callable
+from typing import Any
 
-from . import fds
-from .failure import explain, read_report
+from .._model.outcome import Loss
+from .._model.status import ExitStatus, from_wait_status
+from . import blocks, fds, procfs
+from .failure import read_report
 from .native import ffi, lib
 from .plan import Plan
-from .process import Process
+from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Containment, Process, read_usage
 
-_MESSAGE_PATIENCE = 0.05
+_MESSAGE = ffi.typeof("struct ac_message *")
+_MESSAGE_SIZE = ffi.sizeof("struct ac_message")
+
+
+class Delegated(Containment):
+    """The child's parent holds it, and signals it when we ask on `channel`.
+
+    `wake_parent` continues that parent, in case a descendant has stopped it.
+    """
+
+    is_listening = True  # The parent has yet to say that nothing is left.
+    _was_killed = False
+
+    def __init__(
+        self, channel: fds.Fd, wake_parent: Callable[[], object], members: Callable[[], list[int]]
+    ) -> None:
+        self.channel = channel
+        self._wake_parent = wake_parent
+        self._members = members
+
+    def signal(self, number: int) -> None:
+        if not self.is_listening or not number:
+            return
+        result = 0 if self._was_killed else lib.ac_request_signal(self.channel.number, number)
+        if result >= 0 and number == signal.SIGKILL:  # One is enough: the parent repeats it.
+            self._was_killed = True
+        self._wake_parent()
+        if result == -errno.EAGAIN:
+            raise BlockingIOError(errno.EAGAIN, "the child's parent is not taking more signals")
+
+    def is_empty(self) -> bool:
+        return not self.is_listening
+
+    def members(self) -> list[int]:
+        return self._members() if self.is_listening else []
 
 
 class RemoteProcess(Process):
-    """Follows the `struct ac_message`s on `channel`. `parent` names their sender in errors."""
+    """Follows the `struct ac_message`s on the channel. `parent` names their sender."""
 
-    def __init__(self, plan: Plan, channel: fds.Fd, parent: str, *, wants_pidfd: bool) -> None:
-        super().__init__()
-        self._plan: Plan | None = plan
-        self._channel = channel
+    containment: Delegated
+
+    def __init__(self, plan: Plan, containment: Delegated, parent: Loss, wants_pidfd: bool) -> None:
+        self.owner = os.getpid()
+        self.containment = containment
+        self._plan: Plan | None = plan  # until we know how the start went
         self._parent = parent
         self._wants_pidfd = wants_pidfd
-        self._listening = True
-        self._killed = False
 
     def waits_on(self) -> tuple[int, ...]:
-        if self._listening:
-            return (self._channel.number,)
+        if self.containment.is_listening:
+            return (self.containment.channel.number,)
         return () if self.pidfd is None or self._child_is_dead() else (self.pidfd.number,)
 
     def poll(self) -> bool:
-        news = False
         with fds.lock:
-            while self._listening and self._channel.number >= 0:
-                message, pidfd = ffi.new("struct ac_message *"), ffi.new("int *")
-                size = lib.ac_message_receive(self._channel.number, message, pidfd)
-                if size == -errno.EAGAIN:
-                    break
-                news = True
-                if pidfd[0] >= 0:
-                    received = fds.Fd(pidfd[0], precious=True)
-                    if self._wants_pidfd and self.pidfd is None:
-                        self.pidfd = received
-                    else:
-                        received.close()
-                if size != ffi.sizeof("struct ac_message"):
-                    self._lose_parent()
-                elif message.kind == lib.AC_EXITED:
-                    self._record_exit(message.exit)
-                elif message.kind == lib.AC_EMPTY:
-                    self._record_usage(message.exit)
-                    self._listening, self.exited = False, True
-                elif self._plan is not None:
-                    self.pid = message.pid
-                    self.started = message.kind == lib.AC_STARTED
-                    if not self.started:
-                        self.failure = explain(read_report(message.report), self._plan)
-                    self._plan = None
-            if self._listening and self._channel.number < 0 and self.owner == os.getpid():
-                self._lose_parent()  # The collector took the channel, which ends the child.
+            news = self._listen()
+            if self.state is EXITED and self.containment.is_empty() and self._is_gone():
+                self.state, news = EMPTY if self.failure is None else FAILED, True
         return news
 
-    def catch_up(self) -> bool:
-        news = self.poll()
-        with fds.lock:
-            pidfd = -1 if self.pidfd is None or self.exited else self.pidfd.number
-            if pidfd >= 0 and fds.is_readable(pidfd):  # The message is on its way.
-                fds.is_readable(self._channel.number, _MESSAGE_PATIENCE)
-                news = self.poll() or news
+    def _is_gone(self) -> bool:
+        return self._child_is_dead()
+
+    def _listen(self) -> bool:
+        news, containment = False, self.containment
+        message, pidfd = ffi.new(_MESSAGE), ffi.new("int *")
+        while containment.is_listening and containment.channel.number >= 0:
+            size = lib.ac_message_receive(containment.channel.number, message, pidfd)
+            if size == -errno.EAGAIN:
+                return news
+            news = True
+            if pidfd[0] >= 0:
+                received = fds.Fd(pidfd[0], precious=True)
+                if self._wants_pidfd and self.pidfd is None:
+                    self.pidfd = received
+                else:
+                    received.close()
+            if size == _MESSAGE_SIZE:
+                self._hear(message)
+            else:
+                self._lose_parent()
+        if containment.is_listening and self.owner == os.getpid():
+            self._lose_parent()  # The collector took the channel, which ends the child.
         return news
+
+    def _hear(self, message: Any) -> None:
+        if message.kind == lib.AC_EXITED:
+            self.status, self.usage = (
+                from_wait_status(message.exit.status),
+                read_usage(message.exit),
+            )
+            self.state = EXITED
+        elif message.kind == lib.AC_EMPTY:
+            self.usage = read_usage(message.exit)
+            self.containment.is_listening, self.state = False, EXITED
+        elif self._plan is not None:
+            self.pid = message.pid
+            if message.kind != lib.AC_STARTED:
+                self._fail(read_report(message.report), self._plan)
+            elif self.state is STARTING:
+                self.state = RUNNING
+            self._plan = None
+
+    def peek_status(self) -> ExitStatus | None:
+        with fds.lock:
+            pidfd = -1 if self.pidfd is None else self.pidfd.number
+            if pidfd < 0 or not fds.is_ready(pidfd):
+                return None
+            status = procfs.zombie_status(self.pid)
+            if lib.ac_pidfd_signal(pidfd, 0, False) < 0:  # It is reaped, so that was a stranger.
+                status = lib.ac_exit_info(pidfd)
+        return None if status < 0 else from_wait_status(status)
 
     def _lose_parent(self) -> None:
-        lost = "the descendants that it left" if self.exited else "its exit status"
-        self.trouble = f"lost {lost}: {self._parent} was killed"
-        self._listening, self.exited = False, True
-        self.started = self.failure is None
-        if self.pidfd is not None:  # as far as we can still reach
+        self.loss = self._parent
+        self.containment.is_listening, self.state = False, EXITED
+        if self.pidfd is not None:  # The parent's tether does this too, if it had one.
             lib.ac_pidfd_signal(self.pidfd.number, signal.SIGKILL, True)
             lib.ac_pidfd_signal(self.pidfd.number, signal.SIGKILL, False)
 
     def _child_is_dead(self) -> bool:
         number = -1 if self.pidfd is None else self.pidfd.number
-        return self.trouble is None or number < 0 or fds.is_readable(number)
-
-    def _signal(self, number: int) -> None:
-        if not self.started:
-            self.poll()
-        if not self._listening or self._killed or not number:
-            return
-        if not self.started:
-            number = signal.SIGKILL
-        result = lib.ac_request_signal(self._channel.number, number)
-        self._killed = result >= 0 and number == signal.SIGKILL  # one is enough: it repeats it
-        if result == -errno.EAGAIN:
-            raise BlockingIOError(errno.EAGAIN, f"{self._parent} is not taking more signals")
-
-    def is_over(self) -> bool:
-        return not self._listening and self._child_is_dead()
+        return self.loss is None or number < 0 or fds.is_ready(number)
 
     def close(self) -> None:
         with fds.lock:
-            self._listening = False
-            self._channel.close()
+            self.containment.is_listening = False
+            self.containment.channel.close()
             if self.pidfd is not None:
                 self.pidfd.close()
+
+
+def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
+    """For a plan that another process carries out. Returns our ends, and the child's to send."""
+    if not any(source == lib.AC_FROM_PIPE for source, _, _ in plan.moves):
+        return [None] * 3, []
+    block = blocks.Block(plan)
+    try:
+        if (result := lib.ac_open_pipes(block.memory)) < 0:
+            lib.ac_close_pipes(block.memory, True)
+            fds.checked(result)
+        childs = list(block.memory.childs_ends)
+        for index, (source, target, _) in enumerate(plan.moves):
+            if source == lib.AC_FROM_PIPE:
+                plan.moves[index] = childs[target], target, 0
+        return block.take_pipes()[:3], [fds.Fd(number) for number in childs if number >= 0]
+    finally:
+        block.reclaim()

@@ -3,105 +3,119 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import sys
-import weakref
-from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any
 
-from .base import Callback, Loop, Task, Test, Timer
+from .interface import Callback, OnDone, Test, Work
+from .reactor import Owner, Reactor
 
 # Loading anyio's backend takes 30 ms, and until it is loaded no cancel scope can exist.
 _ANYIO_BACKEND = "anyio._backends._asyncio"
 _LONGEST_DELAY = 1e9
-_UVLOOP_ROUNDING = 0.002
+_UVLOOP_ROUNDING = 0.001
 
 
-class _Watch:
-    __slots__ = ("_fd", "_remove")
-
-    def __init__(self, remove: Callable[[int], object], fd: int) -> None:
-        self._remove = remove
-        self._fd = fd
-
-    def cancel(self) -> None:
-        fd, self._fd = self._fd, -1
-        if fd >= 0:
-            self._remove(fd)  # does nothing on a closed loop
+def _anyio() -> Any:
+    """None until it has loaded, which another thread may be in the middle of."""
+    return getattr(sys.modules.get(_ANYIO_BACKEND), "backend_class", None)
 
 
-class _Witness:
-    """A callback that only the loop holds. asyncio has no hook at `close`, but drops these."""
+class _Registration:
+    """Only the loop holds this. asyncio has no hook at `close`, but drops it then."""
 
-    __slots__ = ("_callback", "_loop", "_on_end")
+    __slots__ = ("_attachment", "_reactor")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, callback: Callback, on_end: Callback):
-        self._loop = loop
-        self._callback = callback
-        self._on_end = on_end
+    def __init__(self, reactor: AsyncioLoop) -> None:
+        self._reactor = reactor
+        self._attachment = reactor.attachment
 
     def __call__(self) -> None:
-        self._callback()
+        self._reactor._dispatch()
 
     def __del__(self) -> None:
-        if self._loop.is_closed():
-            self._on_end()
+        if self._attachment == self._reactor.attachment:
+            self._reactor.end()
 
 
-class _Task(Task):
-    def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        function: Callable[[], Awaitable[object]],
-        on_done: Callback,
-    ) -> None:
+class _Task:
+    _was_cancelled = False
+    _error: BaseException | None = None
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, work: Work, on_done: OnDone) -> None:
         self._on_done = on_done
-        self._cancelled = False
         # Not create_task: an eager factory would run it before our caller is ready.
-        self._task = asyncio.Task(self._run(function), loop=loop, name="aiochild")
+        self._task = asyncio.Task(self._run(work), loop=loop, name="aiochild")
         self._task.add_done_callback(self._finish)
 
-    async def _run(self, function: Callable[[], Awaitable[object]]) -> None:
+    async def _run(self, work: Work) -> None:
         try:
-            await function()
+            await work()
         except BaseException as error:
-            if not (self._cancelled and isinstance(error, asyncio.CancelledError)):
-                self.error = error
+            if not (isinstance(error, asyncio.CancelledError) and self._task.cancelling()):
+                self._error = error
+            else:
+                raise
 
-    def _finish(self, task: object) -> None:
-        self.done = True
-        self._on_done()
+    def _finish(self, task: asyncio.Task[None]) -> None:
+        error, self._error = self._error, None
+        if task.cancelled() and not self._was_cancelled:
+            error = RuntimeError("other code cancelled a task that aiochild needed for this call")
+        self._on_done(error)
 
     def cancel(self) -> None:
-        if not self._cancelled and not self._task.get_loop().is_closed():
-            self._cancelled = True
+        if not self._task.get_loop().is_closed():
+            self._was_cancelled = True
             self._task.cancel()
 
 
-class AsyncioLoop(Loop):
-    __slots__ = ()
+class AsyncioLoop(Reactor):
     native: asyncio.AbstractEventLoop
+    attachment = 0
+    _rounding = _UVLOOP_ROUNDING
+    _alarm: asyncio.Handle | None = None
 
-    def watch(
-        self, fd: int, callback: Callback, *, write: bool = False, on_end: Callback | None = None
-    ) -> Timer:
-        loop = self.native
-        if on_end is not None:
-            callback = _Witness(loop, callback, on_end)
-        if write:
-            loop.add_writer(fd, callback)
-            return _Watch(loop.remove_writer, fd)
-        loop.add_reader(fd, callback)
-        return _Watch(loop.remove_reader, fd)
+    def __init__(self, native: asyncio.AbstractEventLoop) -> None:
+        super().__init__(native)
+        if isinstance(native, asyncio.BaseEventLoop):  # uvloop's clock ticks in milliseconds.
+            self.now, self._rounding = native.time, 0.0
 
-    def call_later(self, delay: float, callback: Callback, on_end: Callback | None = None) -> Timer:
-        loop = self.native
-        if on_end is not None:
-            callback = _Witness(loop, callback, on_end)
-        if delay and not isinstance(loop, asyncio.BaseEventLoop):
-            delay += _UVLOOP_ROUNDING
-        timer = loop.call_later(min(delay, _LONGEST_DELAY), callback)
-        return timer if on_end is None else _WeakTimer(timer)
+    def _attach(self, fd: int) -> None:
+        try:
+            self.native.add_reader(fd, _Registration(self))
+        except BaseException:
+            self.attachment += 1
+            raise
+
+    def _detach(self, fd: int) -> None:
+        self.attachment += 1
+        self.native.remove_reader(fd)  # does nothing on a closed loop
+
+    def _wake_at(self, when: float) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+            self._alarm = None
+        if when < math.inf and not self.native.is_closed():
+            delay = when - self.now()
+            delay = min(delay + self._rounding, _LONGEST_DELAY) if delay > 0 else 0
+            self._alarm = self.native.call_later(delay, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        try:
+            self._dispatch()
+        finally:
+            if self._alarm is None:  # It rang early.
+                self._reschedule()
+
+    def _fail(self, owner: Owner, error: BaseException) -> None:
+        if not isinstance(error, (KeyboardInterrupt, SystemExit)):
+            owner.fail(error)
+            return
+        # These are for whoever runs the loop. The call that they cut into cannot go on.
+        owner.fail(asyncio.CancelledError())
+        raise error
 
     def call_from_anywhere(self, callback: Callback) -> None:
         try:
@@ -109,15 +123,15 @@ class AsyncioLoop(Loop):
         except RuntimeError:
             pass
 
-    def start_task(self, function: Callable[[], Awaitable[object]], on_done: Callback) -> Task:
-        return _Task(self.native, function, on_done)
+    def start_task(self, work: Work, on_done: OnDone) -> Callback:
+        return _Task(self.native, work, on_done).cancel
 
     async def checkpoint(self) -> None:
         await asyncio.sleep(0)
 
     async def raise_if_cancelled(self) -> None:
-        if _ANYIO_BACKEND in sys.modules:
-            await sys.modules["anyio.lowlevel"].checkpoint_if_cancelled()
+        if _ANYIO_BACKEND in sys.modules and (anyio := _anyio()) is not None:
+            await anyio.checkpoint_if_cancelled()
 
     async def park(self, waiters: dict[Any, Test], test: Test) -> None:
         future = self.native.create_future()
@@ -131,11 +145,10 @@ class AsyncioLoop(Loop):
         if not token.done() and not self.native.is_closed():
             token.set_result(None)
 
-    async def shielded(self, wait: Callable[[], Awaitable[object]]) -> None:
+    async def shielded(self, wait: Work) -> None:
         # anyio cancels again on every turn of the loop, unless it sees a shield.
-        anyio = sys.modules["anyio"] if _ANYIO_BACKEND in sys.modules else None
-        interruption = None
-        with nullcontext() if anyio is None else anyio.CancelScope(shield=True):
+        anyio, interruption = _anyio(), None
+        with nullcontext() if anyio is None else anyio.create_cancel_scope(shield=True):
             while True:
                 try:
                     await wait()
@@ -147,16 +160,3 @@ class AsyncioLoop(Loop):
                 raise interruption
             finally:
                 interruption = None
-
-
-class _WeakTimer:
-    """Leaves the loop as the only holder of a timer, and so of its witness."""
-
-    __slots__ = ("_timer",)
-
-    def __init__(self, timer: asyncio.Handle) -> None:
-        self._timer = weakref.ref(timer)
-
-    def cancel(self) -> None:
-        if (timer := self._timer()) is not None:
-            timer.cancel()

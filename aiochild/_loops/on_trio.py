@@ -1,105 +1,105 @@
-"""The loop interface on trio. trio has no callbacks, so each is a small system task."""
+"""The loop interface on trio. trio has no callbacks, so one system task serves the reactor."""
 
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Awaitable, Callable
+import math
 from typing import Any
 
 import trio
 from trio import lowlevel
 
-from .base import Callback, Loop, Task, Test, Timer, marked, markers
+from .interface import Callback, OnDone, Test, Work, marked, markers
+from .reactor import Reactor
 
 _RETRY = 0.01
 
+
+def _sample() -> None:
+    pass
+
+
+if lowlevel.enable_ki_protection(_sample) is not _sample:  # It must mark the code, not wrap it.
+    raise RuntimeError(f"aiochild needs trio 0.28 or later, and this is {trio.__version__}")
 markers.append(lowlevel.enable_ki_protection)
 for _function in marked:
-    lowlevel.enable_ki_protection(_function)  # It marks the code, and wraps nothing.
+    lowlevel.enable_ki_protection(_function)
 
 
-class _Watch:
-    __slots__ = ("_active", "_fd", "_waiting")
-
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
-        self._active = True
-        self._waiting = False
-
-    async def run(self, callback: Callback, write: bool, on_end: Callback | None) -> None:
-        wait = lowlevel.wait_writable if write else lowlevel.wait_readable
-        while self._active:
-            self._waiting = True
-            try:
-                await wait(self._fd)
-            except trio.ClosedResourceError:
-                continue
-            except trio.Cancelled:
-                self._waiting = False
-                if self._active and on_end is not None:
-                    on_end()
-                raise
-            except OSError:  # epoll is full. Raising would crash trio, and readiness is a hint.
-                self._waiting = False
-                with trio.CancelScope(shield=True):
-                    await trio.sleep(_RETRY)
-            self._waiting = False
-            if self._active:
-                callback()
-
-    def cancel(self) -> None:
-        if self._active:
-            self._active = False
-            if self._waiting:  # This unregisters at once, which a cancel scope would not.
-                lowlevel.notify_closing(self._fd)
+async def _run_task(scope: trio.CancelScope, work: Work, on_done: OnDone) -> None:
+    try:
+        with scope:
+            await work()
+    except trio.Cancelled:
+        on_done(RuntimeError("trio ended a task that aiochild needed for this call"))
+    except BaseException as error:  # It must not escape: that would crash trio.
+        on_done(error)
+    else:
+        on_done(None)
 
 
-async def _fire(
-    scope: trio.CancelScope, when: float, callback: Callback, on_end: Callback | None
-) -> None:
-    with scope:
-        try:
-            await trio.sleep_until(when)
-        except trio.Cancelled:
-            if on_end is not None and not scope.cancel_called:
-                on_end()
-            raise
-        if not scope.cancel_called:
-            callback()
-
-
-class _Task(Task):
-    def __init__(self) -> None:
-        self._scope = trio.CancelScope()
-
-    async def run(self, function: Callable[[], Awaitable[object]], on_done: Callback) -> None:
-        try:
-            with self._scope:
-                await function()
-        except BaseException as error:  # It must not escape: that would crash trio.
-            self.error = error
-        self.done = True
-        on_done()
-
-    def cancel(self) -> None:
-        self._scope.cancel()
-
-
-class TrioLoop(Loop):
-    __slots__ = ()
+class TrioLoop(Reactor):
     native: lowlevel.TrioToken
+    _fd = -1
+    _is_served = False
+    _wait: trio.CancelScope | None = None  # while the task is in one
+    _waits_on_fd = False
 
-    def watch(
-        self, fd: int, callback: Callback, *, write: bool = False, on_end: Callback | None = None
-    ) -> Timer:
-        watch = _Watch(fd)
-        lowlevel.spawn_system_task(watch.run, callback, write, on_end, name="aiochild")
-        return watch
+    def __init__(self, native: lowlevel.TrioToken) -> None:
+        super().__init__(native)
+        self.now = lowlevel.current_clock().current_time
 
-    def call_later(self, delay: float, callback: Callback, on_end: Callback | None = None) -> Timer:
-        scope, when = trio.CancelScope(), trio.current_time() + delay
-        lowlevel.spawn_system_task(_fire, scope, when, callback, on_end, name="aiochild")
-        return scope
+    def _attach(self, fd: int) -> None:
+        self._fd = fd
+        if self._wait is not None:
+            self._wait.cancel()
+        self._ensure_served()
+
+    def _detach(self, fd: int) -> None:
+        self._fd = -1
+        if self._waits_on_fd:  # This unregisters at once, which a cancel scope would not.
+            self._waits_on_fd = False
+            lowlevel.notify_closing(fd)
+
+    def _wake_at(self, when: float) -> None:
+        if self._wait is None:
+            if when < math.inf:
+                self._ensure_served()
+        elif when == math.inf and self._fd < 0:
+            self._wait.cancel()
+        else:
+            self._wait.deadline = when
+
+    def _ensure_served(self) -> None:
+        if not self._is_served:
+            lowlevel.spawn_system_task(self._serve, name="aiochild")
+            self._is_served = True
+
+    async def _serve(self) -> None:
+        try:
+            while self._fd >= 0 or self._wakes_at < math.inf:
+                with trio.CancelScope(deadline=self._wakes_at) as self._wait:
+                    await self._until_readable()
+                self._wait = None
+                self._dispatch()
+        except trio.Cancelled:
+            self.end()
+            raise
+        finally:
+            self._is_served, self._wait = False, None
+
+    async def _until_readable(self) -> None:
+        if self._fd < 0:
+            await trio.sleep_forever()
+        self._waits_on_fd = True
+        try:
+            await lowlevel.wait_readable(self._fd)
+        except trio.ClosedResourceError:
+            pass
+        except OSError:  # epoll is full. Raising would crash trio, and readiness is a hint.
+            await trio.sleep(_RETRY)
+        finally:
+            self._waits_on_fd = False
 
     def call_from_anywhere(self, callback: Callback) -> None:
         try:
@@ -107,10 +107,12 @@ class TrioLoop(Loop):
         except trio.RunFinishedError:
             pass
 
-    def start_task(self, function: Callable[[], Awaitable[object]], on_done: Callback) -> Task:
-        task, context = _Task(), contextvars.copy_context()
-        lowlevel.spawn_system_task(task.run, function, on_done, name="aiochild", context=context)
-        return task
+    def start_task(self, work: Work, on_done: OnDone) -> Callback:
+        scope, context = trio.CancelScope(), contextvars.copy_context()
+        lowlevel.spawn_system_task(
+            _run_task, scope, work, on_done, name="aiochild", context=context
+        )
+        return scope.cancel
 
     async def checkpoint(self) -> None:
         await lowlevel.checkpoint()
@@ -135,6 +137,6 @@ class TrioLoop(Loop):
     def wake(self, token: Any) -> None:
         lowlevel.reschedule(token)
 
-    async def shielded(self, wait: Callable[[], Awaitable[object]]) -> None:
+    async def shielded(self, wait: Work) -> None:
         with trio.CancelScope(shield=True):
             await wait()

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from aiochild import Command
 from aiochild._forkserver import handshake
 from aiochild._forkserver.address import peer_pid
 from aiochild._forkserver.request import describe
-from aiochild._kernel import environment
 from aiochild._kernel.native import lib
 from aiochild._kernel.plan import Plan
 from tests.support import SLOWDOWN
@@ -66,8 +66,8 @@ class RawClient(socket.socket):
     def call(self, argument, *, prefix=b""):
         """Sends a sound call. Returns when every copy of its channel is closed, with the news."""
         call = pickle.dumps((id, (argument,), []))
-        plan = Plan(b"id", (), environment.EMPTY)
-        plan.flags |= lib.AC_NEW_GROUP
+        plan = Plan(Command(["id"], env={}))
+        plan.contain_as("group", new_group=True)
         channel, servers_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         data, childs_end = socket.socketpair()
         with channel, data:

@@ -22,7 +22,9 @@ def build(folder, *command):
     folder.mkdir()
     compiler = Compiler(folder, [*command, "-Werror"])
     objects = compiler.child_objects()
-    return compiler.with_core("init", objects, TESTS / "self_test.c"), compiler.keeper(objects)
+    return compiler.with_core("init", objects, TESTS / "kernel" / "self_test.c"), compiler.keeper(
+        objects
+    )
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -7,7 +7,7 @@
 
 enum {
     AC_CLOSE_OTHERS = 0x1,  /* close what is above 2 and not a target */
-    AC_TETHER = 0x2,        /* die with the parent */
+    AC_TETHER = 0x2,        /* die with the parent, by its signal and by a tether */
     AC_NEW_GROUP = 0x4,     /* a new session too, if there is a controlling terminal */
     AC_NEW_SESSION = 0x8,
     AC_JOIN_GROUP = 0x10,   /* setpgid(0, pgid) */
@@ -18,17 +18,24 @@ enum {
     AC_SET_NICE = 0x200,
     AC_SET_GROUPS = 0x400,
     AC_SET_GID = 0x800,
-    AC_SET_UID = 0x1000
+    AC_SET_UID = 0x1000,
+    AC_SET_IDS = 0x1c00,         /* any of those three */
+    AC_WHOLE_GROUP = 0x100000,   /* its group is what gets stopped, and not it alone */
+    AC_CONFIRM = 0x200000,       /* the caller wants an event at the exec */
+    AC_KEPT = 0x400000,          /* exec the keeper, which carries the plan out in a child */
+    AC_IDS_AFTER_EXEC = 0x800000 /* exec the keeper program to change ids; ac_launch sets it */
 };
 
 enum {
-    AC_FROM_PATH = -1,   /* as a source: open the next path with open_flags */
+    AC_FROM_PATH = -1,   /* as a source: open the next path, with `detail` as the flags */
     AC_FROM_STDOUT = -2, /* as a source: whatever descriptor 1 becomes */
-    AC_HOLD = -1         /* as a target: keep the source while paths are opened */
+    AC_FROM_PIPE = -3,   /* as a source: a new pipe, of `detail` bytes if that is not 0 */
+    AC_HOLD = -1,        /* as a target: the path before this move names this source */
+    AC_CHANNEL = -2      /* as a target: the keeper's socket */
 };
 
 struct ac_move {
-    int32_t source, target, open_flags;
+    int32_t source, target, detail;
 };
 
 struct ac_limit {
@@ -37,18 +44,20 @@ struct ac_limit {
 
 /* The plan is followed by `data_size` bytes without pointers, so that it can be
  * copied to the keeper: limits, moves, groups, and then NUL-terminated strings
- * (program, search path, directory, the moves' paths, arguments, environment). */
+ * (program, search path, directory, the moves' paths, arguments, environment, and
+ * where it is needed the keeper's path). */
 struct ac_plan {
     uint64_t signal_mask;  /* bit n-1 blocks signal n in the program */
     uint64_t keep_ignored; /* signals that stay ignored if they are now */
     uint64_t lane_cookie;  /* SO_COOKIE of lane_fd; 0 where no lane is used */
     uint64_t data_size;
     uint32_t flags;
-    uint32_t limit_count, move_count, group_count, argument_count, variable_count;
+    uint32_t limit_count, move_count, group_count, path_count, argument_count, variable_count;
     uint32_t uid, gid, umask;
     int32_t nice, pgid, parent;
     int32_t report_fd; /* a close-on-exec pipe, or -1 */
     int32_t lane_fd, lane_floor;
+    uint32_t keeper_at; /* where the keeper's path is in the data, or 0 */
 };
 
 enum {
@@ -67,6 +76,7 @@ enum {
     AC_STEP_SIGNALS,
     AC_STEP_EXEC,
     AC_STEP_INTERPRETER, /* detail: its path, or empty for a binary's loader */
+    AC_STEP_HAND_OVER,
     AC_STEP_SUBREAPER,
     AC_STEP_PROC,
     AC_STEP_KEEPER,
@@ -78,6 +88,11 @@ struct ac_report {
     char detail[256];
 };
 
+enum { AC_REPORT_PIPE = 3, AC_PIPES = 4 }; /* after those of the standard streams */
+enum { AC_LANE_UNUSED, AC_LANE_LOADED, AC_LANE_STALE };
+
+struct ac_waiter;
+
 /* One mapping: a guard page, the child's stack, this header, the plan's data,
  * and room for the child to build argv and envp. */
 struct ac_block {
@@ -85,7 +100,14 @@ struct ac_block {
     int32_t sharing;  /* the kernel zeroes this when the child has exec'd or died */
     int32_t received; /* the child has emptied its lane */
     int32_t holding;  /* the child has yet to close the descriptors that are not its own */
-    int32_t pid, pidfd;
+    /* What ac_launch leaves for its caller. The child touches none of it. */
+    int32_t pid, pidfd, exit_fd;
+    int32_t our_ends[4], childs_ends[4]; /* AC_PIPES of each; -1 where there is none */
+    int32_t tether[2], tether_error;
+    int32_t lane_state;
+    int32_t refused; /* the kernel does not allow this backend */
+    struct ac_waiter *waiter;
+
     void (*on_failure)(struct ac_block *); /* if set, it reports in place of the pipe */
     struct ac_report report;
     struct ac_plan plan;
@@ -96,28 +118,41 @@ struct ac_block {
 enum { AC_CLONE3, AC_CLONE, AC_VFORK };
 enum { AC_LANE_CAPACITY = 32 };
 
-struct ac_waiter;
+/* A socket pair. Each end is known by its cookie, since the host may reuse the number. */
+struct ac_lane {
+    int32_t near, far;
+    uint64_t near_cookie, far_cookie;
+};
 
 struct ac_block *ac_block_new(size_t capacity);
 int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings);
 int ac_block_free(struct ac_block *block);
-int ac_can_share_memory(uint32_t flags);
+int ac_open_pipe(int *ends, int for_anyone);
+int ac_open_pipes(struct ac_block *block);
+void ac_close_pipes(struct ac_block *block, int ours_too);
+int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane);
 void ac_await_closing(struct ac_block *block);
-int ac_launch(struct ac_block *block, int backend);
-int ac_launch_in_thread(struct ac_block *block, int event_fd, struct ac_waiter **waiter);
 int ac_waiter_finished(struct ac_waiter *waiter);
 void ac_waiter_join(struct ac_waiter *waiter);
 uint64_t ac_lane_cookie(int fd);
-int ac_lane_send(struct ac_block *block, int fd, uint64_t cookie);
-void ac_lane_drain(int fd, uint64_t cookie);
+void ac_lane_drain(const struct ac_lane *lane);
+
+/* ---- The tether ---- */
+
+int ac_tether_tie(int target, int *ends);
+void ac_tether_disarm(int read_end, int write_end);
+int ac_tether_signal(int read_end, int write_end, int signal);
 
 /* ---- Probing ---- */
 
-enum { AC_HAS_PIDFD = 1, AC_HAS_CLONE3 = 2, AC_HAS_GROUP_SIGNAL = 4, AC_HAS_CLOSE_RANGE = 8 };
-enum { AC_HAS_TETHER = 1, AC_HAS_SUBREAPER = 2, AC_HAS_EXIT_INFO = 4 };
+enum { AC_HAS_PIDFD = 1, AC_HAS_CLONE3 = 2, AC_HAS_CLOSE_RANGE = 4 };
+enum { AC_HAS_DEATH_SIGNAL = 1, AC_HAS_SUBREAPER = 2, AC_HAS_EXIT_INFO = 4 };
+enum { AC_HAS_GROUP_SIGNAL = 1, AC_HAS_TETHER = 2 };
 
 int ac_probe_calls(void);
 int ac_probe_child(int with_pidfd);
+int ac_probe_group(int with_pidfd);
+int ac_probe_exec(const char *keeper);
 
 /* ---- Waiting and signalling ---- */
 
@@ -132,7 +167,8 @@ int ac_pidfd_signal(int pidfd, int signal, int to_group);
 int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
-int ac_memory_file(const char *name);
+void ac_close(int fd);
+int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
 
 /* ---- An epoll set ---- */
@@ -140,8 +176,9 @@ ssize_t ac_write(int fd, const char *data, size_t size);
 enum { AC_READY_CAPACITY = 32 };
 
 int ac_set_new(void);
-int ac_set_change(int set, int fd, int add);
-int ac_set_poll(int set, int *ready);
+int ac_set_add(int set, int fd, int for_writing);
+void ac_set_remove(int set, int fd);
+int ac_set_poll(int set, int *ready, int timeout_ms);
 
 /* ---- A parent that reaps for us: the keeper, or the fork server ----
  *

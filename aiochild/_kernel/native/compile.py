@@ -46,7 +46,8 @@ class Compiler:
 
     def keeper(self, child_objects: Sequence[Path]) -> Path:
         macros = self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
-        link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else []
+        # Static even with a libc: its environment is the child's plan, which no loader may read.
+        link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else ["-static"]
         return self.build(KEEPER, *_NO_LIBC, *_sources("keeper"), *child_objects, *link, "-s")
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:

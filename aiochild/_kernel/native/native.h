@@ -41,21 +41,28 @@
 #include "api.h"
 #include "raw.h"
 
-/* child.c, descriptors.c and exec.c: raw system calls only. */
+/* child/: raw system calls only. */
 int ac_child_main(void *block);
 _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index);
-void ac_apply_settings(struct ac_block *block, const char *directory);
+void ac_set_up(struct ac_block *block);
+_Noreturn void ac_finish(struct ac_block *block);
+_Noreturn void ac_hand_over(struct ac_block *block);
+struct ac_block *ac_take_over(char **pieces);
 void ac_take_lane(struct ac_block *block);
-const char *ac_place_descriptors(struct ac_block *block, const char *paths);
+void ac_let_go_of_others(struct ac_block *block);
+void ac_place_descriptors(struct ac_block *block, const char *paths);
 int ac_out_of_the_way(struct ac_block *block, int fd);
 void ac_close_sources(struct ac_block *block);
 void ac_close_others(int lowest, const struct ac_move *keep, size_t count, int also);
-_Noreturn void ac_exec(struct ac_block *block, const char *program, const char *search,
-                       const char *arguments);
+_Noreturn void ac_exec(struct ac_block *block);
 
 /* rights.c: descriptors over a socket, without blocking. Raw calls only. */
 long ac_send_rights(int socket, const void *data, size_t size, const int *fds, size_t count);
 long ac_receive_rights(int socket, void *data, size_t size, int *fds, size_t *count);
+
+/* host/block.c */
+long ac_clone(struct ac_block *block, int (*run)(void *), int backend, long flags,
+              int32_t *parent_word);
 
 /* tree.c: the keeper's view of /proc. */
 int ac_proc_is_ours(void);
@@ -78,10 +85,17 @@ static inline uint32_t *ac_groups(struct ac_block *block)
     return (uint32_t *)(ac_moves(block) + block->plan.move_count);
 }
 
-/* Bytes needed after the header: the data, alignment, and argv and envp. */
+/* Room for pointers, after the data. */
+static inline const char **ac_scratch(struct ac_block *block)
+{
+    size_t words = (size_t)(block->plan.data_size + sizeof(char *) - 1) / sizeof(char *);
+    return (const char **)(block + 1) + words;
+}
+
+/* Bytes needed after the header: the data, alignment, and a pointer for each zero byte. */
 static inline size_t ac_room(size_t data_size, size_t strings)
 {
-    return data_size + (strings + 3) * sizeof(char *);
+    return data_size + (strings + sizeof(struct ac_plan) + 3) * sizeof(char *);
 }
 
 static inline long ac_check(struct ac_block *block, int step, long result, int index)
@@ -108,6 +122,55 @@ static inline const char *ac_next_string(const char *string)
     while (*string++) {
     }
     return string;
+}
+
+enum { AC_PROGRAM, AC_SEARCH, AC_DIRECTORY, AC_PATHS };
+
+/* One of the plan's strings, by its place. */
+static inline const char *ac_string(struct ac_block *block, uint32_t place)
+{
+    const char *string = (const char *)(ac_groups(block) + block->plan.group_count);
+    for (; place; place--)
+        string = ac_next_string(string);
+    return string;
+}
+
+static inline int ac_tether_target(uint32_t flags, int pid)
+{
+    return flags & AC_WHOLE_GROUP ? -pid : pid;
+}
+
+static inline void ac_close_all(int *fds, int count)
+{
+    for (int i = 0; i < count; fds[i++] = -1)
+        if (fds[i] >= 0)
+            RAW(SYS_close, fds[i]);
+}
+
+/* If the host has closed a standard stream, its print() must not reach a descriptor of ours. */
+static inline long ac_above_streams(int fd)
+{
+    if (fd > 2)
+        return fd;
+    long moved = RAW(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3);
+    RAW(SYS_close, fd);
+    return moved;
+}
+
+/* With `for_anyone`, a child of another user can open its end again, as /dev/stdout. That
+ * lets nobody else in, since a pipe has no other name. */
+static inline long ac_pipe(int *ends, int for_anyone)
+{
+    long result = RAW(SYS_pipe2, ends, O_CLOEXEC);
+    if (result < 0)
+        return result;
+    ends[0] = (int)ac_above_streams(ends[0]);
+    ends[1] = (int)ac_above_streams(ends[1]);
+    if ((result = ends[0] < 0 ? ends[0] : ends[1]) < 0)
+        ac_close_all(ends, 2);
+    else if (for_anyone)
+        RAW(SYS_fchmod, ends[0], 0666);
+    return result < 0 ? result : 0;
 }
 
 /* Fresh zeroed pages, or NULL. */

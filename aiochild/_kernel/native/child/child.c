@@ -27,7 +27,7 @@ _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index)
     ac_exit_now(127);
 }
 
-static void tether(const struct ac_plan *plan)
+static void ask_for_death_signal(const struct ac_plan *plan)
 {
     /* Some sandboxes refuse this. features() says so, and the child still runs. */
     if (!(plan->flags & AC_TETHER) || RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) < 0)
@@ -64,6 +64,15 @@ static int has_controlling_terminal(void)
     return fd >= 0;
 }
 
+/* What was sent to the parent's group while we were still in it was not meant for us. */
+static void discard_pending_signals(void)
+{
+    const uint64_t all = ~(uint64_t)0;
+    const long now[2] = {0, 0};
+    while (RAW(SYS_rt_sigtimedwait, &all, 0, now, sizeof all) > 0) {
+    }
+}
+
 /* Returns whether the child now leads a session. */
 static int choose_group(struct ac_block *block)
 {
@@ -77,13 +86,15 @@ static int choose_group(struct ac_block *block)
         ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, 0), 0);
     if (flags & AC_JOIN_GROUP)
         ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, block->plan.pgid), 0);
+    if (flags & (AC_NEW_SESSION | AC_NEW_GROUP | AC_JOIN_GROUP))
+        discard_pending_signals();
     if (flags & AC_TERMINAL)
         ac_check(block, AC_STEP_TERMINAL, RAW(SYS_ioctl, 0, TIOCSCTTY, 0), 0);
     return session;
 }
 
 /* A new session is scheduled as a group of its own, at nice 0. */
-static void set_autogroup_nice(int nice)
+static void set_autogroup_nice(int nice, int tries)
 {
     long fd = ac_open("/proc/self/autogroup", O_WRONLY);
     if (fd < 0)
@@ -93,7 +104,7 @@ static void set_autogroup_nice(int nice)
         *end++ = '-';
     end = ac_format_number(end, nice < 0 ? -nice : nice);
     /* The kernel allows one unprivileged change every 100 ms, machine-wide. */
-    for (int tries = 0; tries < 10 && RAW(SYS_write, fd, text, end - text) == -EAGAIN; tries++)
+    while (RAW(SYS_write, fd, text, end - text) == -EAGAIN && --tries)
         ac_sleep_us(25000);
     RAW(SYS_close, fd);
 }
@@ -105,18 +116,34 @@ static void add_nice(struct ac_block *block, int leads_session)
     nice = nice > 19 ? 19 : nice < -20 ? -20 : nice;
     ac_check(block, AC_STEP_NICE, RAW(SYS_setpriority, PRIO_PROCESS, 0, nice), 0);
     if (leads_session)
-        set_autogroup_nice((int)nice);
+        set_autogroup_nice((int)nice, 10);
 }
 
-/* The group, the directory, nice and the limits. */
-void ac_apply_settings(struct ac_block *block, const char *directory)
+/* Nobody asked for this one, so it does not wait for the kernel's permission. */
+static void stay_as_nice(void)
+{
+    long inverted = RAW(SYS_getpriority, PRIO_PROCESS, 0);
+    if (inverted > 0 && inverted < 20)
+        set_autogroup_nice((int)(20 - inverted), 1);
+}
+
+/* Carries the plan out, up to the change of ids. Every kind of child does this: one of the
+ * host's own, the keeper's, and the fork server's. */
+void ac_set_up(struct ac_block *block)
 {
     const struct ac_plan *plan = &block->plan;
+    ac_let_go_of_others(block);
+    ask_for_death_signal(plan);
+    if (plan->flags & AC_SET_UMASK)
+        RAW(SYS_umask, plan->umask);
+    ac_place_descriptors(block, ac_string(block, AC_PATHS));
     int leads_session = choose_group(block);
     if (plan->flags & AC_CHDIR)
-        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
+        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, ac_string(block, AC_DIRECTORY)), 0);
     if (plan->flags & AC_SET_NICE)
         add_nice(block, leads_session);
+    else if (leads_session)
+        stay_as_nice();
     for (uint32_t i = 0; i < plan->limit_count; i++) {
         const struct ac_limit *limit = &ac_limits(block)[i];
         long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
@@ -124,7 +151,7 @@ void ac_apply_settings(struct ac_block *block, const char *directory)
     }
 }
 
-/* Never reached in shared memory: see ac_can_share_memory. */
+/* Never reached in shared memory: see choose_sharing. */
 static void change_identity(struct ac_block *block)
 {
     const struct ac_plan *plan = &block->plan;
@@ -134,27 +161,41 @@ static void change_identity(struct ac_block *block)
         ac_check(block, AC_STEP_GID, RAW(SET_GID, plan->gid, plan->gid, plan->gid), 0);
     if (plan->flags & AC_SET_UID)
         ac_check(block, AC_STEP_UID, RAW(SET_UID, plan->uid, plan->uid, plan->uid), 0);
-    tether(plan); /* the change cleared the parent-death signal */
+    ask_for_death_signal(plan); /* the change cleared it */
+}
+
+/* The rest of the plan, for a child that runs a program. */
+_Noreturn void ac_finish(struct ac_block *block)
+{
+    if (block->plan.flags & AC_SET_IDS)
+        change_identity(block);
+    reset_handlers(block);
+    ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(block->plan.signal_mask, 0), 0);
+    ac_exec(block);
+}
+
+static void keep_across_exec(struct ac_block *block, int fd)
+{
+    if (fd >= 0)
+        ac_check(block, AC_STEP_HAND_OVER, RAW(SYS_fcntl, fd, F_SETFD, 0), 0);
 }
 
 int ac_child_main(void *argument)
 {
     struct ac_block *block = argument;
     const struct ac_plan *plan = &block->plan;
-    const char *program = (const char *)(ac_groups(block) + plan->group_count);
-    const char *search = ac_next_string(program);
-    const char *directory = ac_next_string(search);
-
     if (plan->lane_cookie)
         ac_take_lane(block);
-    tether(plan);
-    if (plan->flags & AC_SET_UMASK)
-        RAW(SYS_umask, plan->umask);
-    const char *arguments = ac_place_descriptors(block, ac_next_string(directory));
-    ac_apply_settings(block, directory);
-    if (plan->flags & (AC_SET_GROUPS | AC_SET_GID | AC_SET_UID))
-        change_identity(block);
-    reset_handlers(block);
-    ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(plan->signal_mask, 0), 0);
-    ac_exec(block, program, search, arguments);
+    if (plan->flags & AC_KEPT) {
+        ac_let_go_of_others(block);
+        for (uint32_t i = 0; i < plan->move_count; i++)
+            keep_across_exec(block, ac_moves(block)[i].source);
+        ac_hand_over(block);
+    }
+    ac_set_up(block);
+    if (plan->flags & AC_IDS_AFTER_EXEC) {
+        keep_across_exec(block, plan->report_fd);
+        ac_hand_over(block);
+    }
+    ac_finish(block);
 }

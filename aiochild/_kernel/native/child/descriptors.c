@@ -60,7 +60,7 @@ void ac_close_others(int lowest, const struct ac_move *keep, size_t count, int a
 }
 
 /* The child starts on the parent's own table. It copies the low end of it, and
- * fetches its descriptors from the lane, in the order of ac_lane_send. */
+ * fetches its descriptors from the lane, in the order of send_on_lane. */
 void ac_take_lane(struct ac_block *block)
 {
     struct ac_plan *plan = &block->plan;
@@ -124,22 +124,38 @@ void ac_close_sources(struct ac_block *block)
             RAW(SYS_close, moves[i].source);
 }
 
-/* Carries out the moves, and returns the string after their paths. */
-const char *ac_place_descriptors(struct ac_block *block, const char *paths)
+/* Comes first: an open or an exec that blocks must not hold others' pipes. */
+void ac_let_go_of_others(struct ac_block *block)
+{
+    if (block->plan.flags & AC_CLOSE_OTHERS)
+        ac_close_others(3, ac_moves(block), block->plan.move_count, block->plan.report_fd);
+    __atomic_store_n(&block->holding, 0, __ATOMIC_RELEASE);
+    RAW(SYS_futex, &block->holding, AC_FUTEX_WAKE, 1);
+}
+
+/* A path such as /dev/fd/N means the caller's N, which may have another number here. */
+static long open_again(int fd, int flags)
+{
+    char path[32], *end = path;
+    for (const char *part = "/proc/self/fd/"; *part;)
+        *end++ = *part++;
+    *ac_format_number(end, fd) = 0;
+    return ac_open(path, flags);
+}
+
+/* Carries out the moves. */
+void ac_place_descriptors(struct ac_block *block, const char *paths)
 {
     struct ac_plan *plan = &block->plan;
     struct ac_move *moves = ac_moves(block);
     int count = (int)plan->move_count;
 
-    /* Close first: an open or an exec that blocks must not hold others' pipes. */
-    if (plan->flags & AC_CLOSE_OTHERS)
-        ac_close_others(3, moves, plan->move_count, plan->report_fd);
-    __atomic_store_n(&block->holding, 0, __ATOMIC_RELEASE);
-    RAW(SYS_futex, &block->holding, AC_FUTEX_WAKE, 1);
     for (int i = 0; i < count; i++) {
         if (moves[i].source != AC_FROM_PATH)
             continue;
-        long fd = ac_open(paths, moves[i].open_flags);
+        int held = i + 1 < count && moves[i + 1].target == AC_HOLD;
+        long fd = held ? open_again(moves[i + 1].source, moves[i].detail)
+                       : ac_open(paths, moves[i].detail);
         moves[i].source = (int)ac_check(block, AC_STEP_OPEN, fd, i);
         paths = ac_next_string(paths);
     }
@@ -156,11 +172,10 @@ const char *ac_place_descriptors(struct ac_block *block, const char *paths)
         int source = moves[i].source == AC_FROM_STDOUT ? 1 : moves[i].source;
         if (source == moves[i].target)
             ac_check(block, AC_STEP_DESCRIPTOR, RAW(SYS_fcntl, source, F_SETFD, 0), i);
-        else if (moves[i].target != AC_HOLD)
+        else if (moves[i].target >= 0)
             ac_check(block, AC_STEP_DESCRIPTOR, RAW(SYS_dup3, source, moves[i].target, 0), i);
     }
 
     if (plan->flags & AC_CLOSE_OTHERS)
         ac_close_sources(block);
-    return paths;
 }

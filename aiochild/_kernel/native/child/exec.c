@@ -57,13 +57,13 @@ static _Noreturn void blame_interpreter(struct ac_block *block, const char *path
     ac_fail(block, AC_STEP_INTERPRETER, -ENOENT, 0);
 }
 
-/* `search` is empty for a program that is named by its path. */
-_Noreturn void ac_exec(struct ac_block *block, const char *program, const char *search,
-                       const char *arguments)
+/* The search path is empty for a program that is named by its path. */
+_Noreturn void ac_exec(struct ac_block *block)
 {
     const struct ac_plan *plan = &block->plan;
-    size_t words = (size_t)(plan->data_size + sizeof(char *) - 1) / sizeof(char *);
-    const char **argv = (const char **)(block + 1) + words;
+    const char *program = ac_string(block, AC_PROGRAM), *search = ac_string(block, AC_SEARCH);
+    const char *arguments = ac_string(block, AC_PATHS + plan->path_count);
+    const char **argv = ac_scratch(block);
     const char **envp = argv + plan->argument_count + 1;
     list_strings(envp, list_strings(argv, arguments, plan->argument_count), plan->variable_count);
 

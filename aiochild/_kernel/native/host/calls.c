@@ -1,10 +1,11 @@
-/* The system calls that Python lacks, or lacks in some builds. None blocks. */
+/* The system calls that Python lacks, or lacks in some builds. */
 #include "native.h"
 
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 int ac_pidfd_open(int pid)
@@ -16,28 +17,6 @@ int ac_pidfd_signal(int pidfd, int signal, int to_group)
 {
     long flags = to_group ? AC_SIGNAL_PROCESS_GROUP : 0;
     return (int)RAW(AC_SYS_PIDFD_SEND_SIGNAL, pidfd, signal, 0, flags);
-}
-
-/* A call that exists rejects a bad argument differently from one that is missing
- * or filtered. A shortage says nothing about the kernel, so it is an error. */
-int ac_probe_calls(void)
-{
-    int found = RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) == 0 ? AC_HAS_CLOSE_RANGE : 0;
-    int self = ac_pidfd_open(getpid());
-    if (self == -EMFILE || self == -ENFILE || self == -ENOMEM || self == -EAGAIN)
-        return self;
-    if (self < 0)
-        return found;
-    siginfo_t info;
-    long waited = RAW(SYS_waitid, AC_P_PIDFD, self, &info, WEXITED | WNOHANG, 0);
-    close(self);
-    if (waited != -ECHILD || ac_pidfd_signal(-1, 0, 0) != -EBADF)
-        return found;
-    if (AC_TRAMPOLINE && RAW(AC_SYS_CLONE3, 0, 0) == -EINVAL)
-        found |= AC_HAS_CLONE3;
-    if (ac_pidfd_signal(-1, 0, 1) == -EBADF)
-        found |= AC_HAS_GROUP_SIGNAL;
-    return found | AC_HAS_PIDFD;
 }
 
 /* The kernel counts the parent's peak as the child's, so only a figure clearly
@@ -70,6 +49,17 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result)
     ac_copy_usage(result, &usage);
     result->max_rss_kib = own_peak(usage.max_rss_kib);
     return 1;
+}
+
+void ac_close(int fd)
+{
+    RAW(SYS_close, fd);
+}
+
+int ac_socket_pair(int *ends, int stream)
+{
+    int type = stream ? SOCK_STREAM : SOCK_SEQPACKET;
+    return socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
 }
 
 int ac_hung_up(int fd)
@@ -112,31 +102,30 @@ ssize_t ac_write(int fd, const char *data, size_t size)
     return result;
 }
 
-int ac_memory_file(const char *name)
-{
-    enum { CLOSE_ON_EXEC = 1 };
-    return (int)RAW(SYS_memfd_create, name, CLOSE_ON_EXEC);
-}
-
 int ac_set_new(void)
 {
     return (int)RAW(SYS_epoll_create1, EPOLL_CLOEXEC);
 }
 
-int ac_set_change(int set, int fd, int add)
+int ac_set_add(int set, int fd, int for_writing)
 {
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-    return (int)RAW(SYS_epoll_ctl, set, add ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, fd, &event);
+    struct epoll_event event = {.events = for_writing ? EPOLLOUT : EPOLLIN, .data.fd = fd};
+    return (int)RAW(SYS_epoll_ctl, set, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* Lists up to AC_READY_CAPACITY descriptors that can be read, and returns their number. */
-int ac_set_poll(int set, int *ready)
+void ac_set_remove(int set, int fd)
+{
+    RAW(SYS_epoll_ctl, set, EPOLL_CTL_DEL, fd, 0);
+}
+
+/* Lists up to AC_READY_CAPACITY descriptors that are ready, and returns their number. */
+int ac_set_poll(int set, int *ready, int timeout_ms)
 {
     struct epoll_event events[AC_READY_CAPACITY];
-    int count = epoll_wait(set, events, AC_READY_CAPACITY, 0);
+    int count = epoll_wait(set, events, AC_READY_CAPACITY, timeout_ms);
     for (int i = 0; i < count; i++)
         ready[i] = events[i].data.fd;
-    return count < 0 ? -errno : count;
+    return count >= 0 ? count : errno == EINTR ? 0 : -errno;
 }
 
 /* Returns the size of the message, or 0 at the end. */

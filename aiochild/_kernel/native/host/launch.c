@@ -1,114 +1,110 @@
-/* The parent's side of a spawn: the block, and the three ways to clone. */
+/* The parent's side of a spawn: the pipes, the lane, the clone and the tether. */
 #include "native.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-static size_t below_header(void)
+/* ---- Pipes ---- */
+
+static int open_pipe(struct ac_block *block, int index)
 {
-    return (size_t)sysconf(_SC_PAGESIZE) + AC_STACK_SIZE;
+    int ends[2], child_reads = index == 0;
+    long result = ac_pipe(ends, block->plan.flags & AC_SET_UID);
+    if (result < 0)
+        return (int)result;
+    block->our_ends[index] = ends[child_reads];
+    block->childs_ends[index] = ends[!child_reads];
+    return (int)RAW(SYS_fcntl, ends[child_reads], F_SETFL, O_NONBLOCK);
 }
 
-struct ac_block *ac_block_new(size_t capacity)
+/* Makes each pipe that the plan asks for, and turns the request into an ordinary move. */
+int ac_open_pipes(struct ac_block *block)
 {
-    size_t below = below_header(), size = below + sizeof(struct ac_block) + capacity;
-    char *base = ac_map(size);
-    if (!base)
-        return NULL;
-    if (mprotect(base, below - AC_STACK_SIZE, PROT_NONE) < 0) {
-        munmap(base, size);
-        return NULL;
+    for (uint32_t i = 0; i < block->plan.move_count; i++) {
+        struct ac_move *move = &ac_moves(block)[i];
+        if (move->source != AC_FROM_PIPE)
+            continue;
+        long result = open_pipe(block, move->target);
+        move->source = block->childs_ends[move->target];
+        if (result >= 0 && move->detail > 0)
+            result = RAW(SYS_fcntl, move->source, F_SETPIPE_SZ, move->detail);
+        if (result < 0)
+            return (int)result;
     }
-    struct ac_block *block = (struct ac_block *)(base + below);
-    block->capacity = capacity;
-    return block;
-}
-
-static int in_use(struct ac_block *block)
-{
-    return __atomic_load_n(&block->sharing, __ATOMIC_ACQUIRE);
-}
-
-/* Clears the header and copies the plan's data in. */
-int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings)
-{
-    size_t capacity = block->capacity;
-    if (in_use(block))
-        return -EBUSY;
-    if (ac_room(size, strings) > capacity)
-        return -ENOBUFS;
-    memset(block, 0, sizeof *block);
-    memcpy(block + 1, data, size);
-    block->capacity = capacity;
-    block->plan.data_size = size;
-    block->pidfd = block->plan.report_fd = -1;
     return 0;
 }
 
-int ac_block_free(struct ac_block *block)
+/* Closes the child's ends, and ours too if there is no child. */
+void ac_close_pipes(struct ac_block *block, int ours_too)
 {
-    if (in_use(block))
-        return -EBUSY;
-    size_t below = below_header();
-    return munmap((char *)block - below, below + sizeof *block + block->capacity) < 0 ? -errno : 0;
+    ac_close_all(block->childs_ends, AC_PIPES);
+    if (ours_too)
+        ac_close_all(block->our_ends, AC_PIPES);
 }
 
-/* A less privileged process must never see this memory. Besides, a change of
- * ids in shared memory would make the parent non-dumpable. */
-int ac_can_share_memory(uint32_t flags)
+/* A pipe between two children. `for_anyone` is as for ac_pipe. */
+int ac_open_pipe(int *ends, int for_anyone)
 {
-    return AC_TRAMPOLINE && !(flags & (AC_SET_GROUPS | AC_SET_GID | AC_SET_UID)) &&
-           getuid() == geteuid() && getgid() == getegid();
+    return (int)ac_pipe(ends, for_anyone);
 }
 
-/* Runs `run(block)` in a new process, on the block's stack. `parent_word` gets
- * what CLONE_PIDFD or CLONE_PARENT_SETTID give. */
-static long clone_onto(struct ac_block *block, int (*run)(void *), int backend, long flags,
-                       int32_t *parent_word)
+/* ---- Lanes ---- */
+
+/* Queues the plan's descriptors on a lane, if the lane is still ours and this
+ * child can use one. Otherwise nothing is queued. */
+static int send_on_lane(struct ac_block *block, const struct ac_lane *lane)
 {
-    uint64_t mask;
-    long pid = ac_set_signal_mask(~(uint64_t)0, &mask);
-    if (pid < 0)
-        return pid;
-#if AC_TRAMPOLINE
-    if (backend == AC_CLONE3) {
-        struct {
-            uint64_t flags, pidfd, child_tid, parent_tid, exit_signal, stack, stack_size, tls;
-        } arguments = {
-            .flags = (uint64_t)(flags & ~CSIGNAL),
-            .pidfd = (uintptr_t)parent_word,
-            .child_tid = (uintptr_t)&block->sharing,
-            .exit_signal = (uint64_t)(flags & CSIGNAL),
-            .stack = (uintptr_t)block - AC_STACK_SIZE,
-            .stack_size = AC_STACK_SIZE,
-        };
-        pid = ac_trampoline(AC_SYS_CLONE3, (long)&arguments, sizeof arguments, 0, 0, run, block);
-    } else {
-        pid = ac_trampoline(SYS_clone, flags, (long)block, (long)parent_word,
-                            (long)&block->sharing, run, block);
-    }
-#else
-    (void)backend;
-    pid = clone(run, block, (int)flags, block, parent_word);
-    pid = pid < 0 ? -errno : pid;
-#endif
-    ac_set_signal_mask(mask, NULL);
-    return pid;
+    struct ac_plan *plan = &block->plan;
+    if (ac_lane_cookie(lane->near) != lane->near_cookie ||
+        ac_lane_cookie(lane->far) != lane->far_cookie)
+        return AC_LANE_STALE;
+    if (!(plan->flags & AC_CLOSE_OTHERS) || !block->sharing ||
+        plan->move_count >= AC_LANE_CAPACITY || RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) < 0)
+        return AC_LANE_UNUSED;
+    int fds[AC_LANE_CAPACITY];
+    size_t count = 0;
+    if (plan->report_fd >= 0)
+        fds[count++] = plan->report_fd;
+    for (uint32_t i = 0; i < plan->move_count; i++)
+        if (ac_moves(block)[i].source >= 0)
+            fds[count++] = ac_moves(block)[i].source;
+    if (ac_send_rights(lane->near, "", 1, fds, count) < 0)
+        return AC_LANE_UNUSED;
+    plan->lane_fd = lane->far;
+    plan->lane_floor = lane->far + 1;
+    plan->lane_cookie = lane->far_cookie;
+    return AC_LANE_LOADED;
 }
 
-/* Fills in what the calling thread knows, and returns the clone flags. */
-static long prepare(struct ac_block *block)
+void ac_lane_drain(const struct ac_lane *lane)
 {
-    block->plan.parent = getpid();
-    if (block->plan.flags & AC_INHERIT_MASK)
-        RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &block->plan.signal_mask, 8);
-    block->sharing = ac_can_share_memory(block->plan.flags);
-    block->holding = block->sharing;
-    return block->sharing ? SIGCHLD | CLONE_VM | CLONE_CHILD_CLEARTID : SIGCHLD;
+    char byte;
+    size_t no_room = 0; /* the kernel closes the descriptors that do not fit */
+    if (ac_lane_cookie(lane->far) == lane->far_cookie)
+        ac_receive_rights(lane->far, &byte, 1, NULL, &no_room);
+}
+
+/* ---- The clone ---- */
+
+/* A less privileged process must never see this memory. Besides, a change of ids in shared
+ * memory would make the parent non-dumpable. So it is left to the keeper program, unless
+ * the exec of that would cost the privilege that it takes. */
+static int choose_sharing(struct ac_plan *plan)
+{
+    uid_t user = geteuid();
+    if (!AC_TRAMPOLINE || getuid() != user || getgid() != getegid())
+        return 0;
+    if (!(plan->flags & AC_SET_IDS) || plan->flags & AC_KEPT)
+        return 1;
+    if (user != 0 || RAW(SYS_prctl, PR_GET_SECUREBITS) != 0 || !plan->keeper_at ||
+        access((const char *)(plan + 1) + plan->keeper_at, X_OK) < 0)
+        return 0;
+    plan->flags |= AC_IDS_AFTER_EXEC;
+    return 1;
 }
 
 /* A socket or lock that the host closes next must really be free, so give the child
@@ -124,20 +120,6 @@ void ac_await_closing(struct ac_block *block)
     }
 }
 
-/* Returns before the exec: without CLONE_VFORK the child runs beside the caller. */
-int ac_launch(struct ac_block *block, int backend)
-{
-    long flags = prepare(block) | AC_CLONE_PIDFD | (block->plan.lane_cookie ? CLONE_FILES : 0);
-    long pid = clone_onto(block, ac_child_main, backend, flags, &block->pidfd);
-    if (pid < 0) {
-        block->sharing = 0;
-        return (int)pid;
-    }
-    if (!block->plan.lane_cookie) /* on our own table it has no copies yet */
-        ac_await_closing(block);
-    return block->pid = (int32_t)pid;
-}
-
 /* Without pidfds, a thread clones the child and stays until it exits. So the
  * vfork suspends nobody else, and the parent-death signal has a thread to follow. */
 struct ac_waiter {
@@ -151,7 +133,7 @@ struct ac_waiter {
 static void *launch_and_wait(void *argument)
 {
     struct ac_waiter *waiter = argument;
-    long pid = clone_onto(waiter->block, ac_child_main, AC_VFORK, waiter->flags, &waiter->pid);
+    long pid = ac_clone(waiter->block, ac_child_main, AC_VFORK, waiter->flags, &waiter->pid);
     if (pid < 0) {
         waiter->block->holding = 0;
         RAW(SYS_futex, &waiter->block->holding, AC_FUTEX_WAKE, 1);
@@ -188,30 +170,34 @@ static int start_thread(struct ac_waiter *waiter)
     return -error;
 }
 
-/* `event_fd` becomes readable at the child's exit, and must stay open until the join. */
-int ac_launch_in_thread(struct ac_block *block, int event_fd, struct ac_waiter **result)
+/* `exit_fd` becomes readable at the child's exit, and must stay open until the join. */
+static int clone_in_thread(struct ac_block *block, long flags)
 {
+    int event_fd = eventfd(0, EFD_CLOEXEC);
+    if (event_fd < 0)
+        return -errno;
+    if ((block->exit_fd = (int32_t)ac_above_streams(event_fd)) < 0)
+        return block->exit_fd;
     struct ac_waiter *waiter = calloc(1, sizeof *waiter);
-    if (!waiter)
-        return -ENOMEM;
-    waiter->block = block;
-    waiter->event_fd = event_fd;
-    waiter->flags = prepare(block) | CLONE_PARENT_SETTID;
-    if (block->sharing)
-        waiter->flags |= CLONE_VFORK;
-    int pid = start_thread(waiter);
+    int pid = -ENOMEM;
+    if (waiter) {
+        waiter->block = block;
+        waiter->event_fd = block->exit_fd;
+        waiter->flags = flags | CLONE_PARENT_SETTID | (block->sharing ? CLONE_VFORK : 0);
+        pid = start_thread(waiter);
+    }
     if (pid == 0) {
         ac_await_closing(block);
         /* Wait for the clone, not the exec: the kernel stores the pid in between. */
         while (!(pid = __atomic_load_n(&waiter->pid, __ATOMIC_ACQUIRE)))
             ac_sleep_us(10);
         if (pid > 0) {
-            *result = waiter;
-            return block->pid = pid;
+            block->waiter = waiter;
+            return pid;
         }
         pthread_join(waiter->thread, NULL);
     }
-    block->sharing = 0;
+    ac_close_all(&block->exit_fd, 1);
     free(waiter);
     return pid;
 }
@@ -227,64 +213,47 @@ void ac_waiter_join(struct ac_waiter *waiter)
     free(waiter);
 }
 
-/* Queues the plan's descriptors on a lane, if the lane is still ours and this
- * child can use one. Otherwise nothing is queued. */
-int ac_lane_send(struct ac_block *block, int fd, uint64_t cookie)
+static int clone_child(struct ac_block *block, int backend, const struct ac_lane *lane)
 {
-    const struct ac_plan *plan = &block->plan;
-    if (ac_lane_cookie(fd) != cookie || ac_lane_cookie(plan->lane_fd) != plan->lane_cookie)
-        return -ESTALE;
-    if (!(plan->flags & AC_CLOSE_OTHERS) || !ac_can_share_memory(plan->flags) ||
-        plan->move_count >= AC_LANE_CAPACITY || RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) < 0)
-        return -ENOTSUP;
-    int fds[AC_LANE_CAPACITY];
-    size_t count = 0;
-    if (plan->report_fd >= 0)
-        fds[count++] = plan->report_fd;
-    for (uint32_t i = 0; i < plan->move_count; i++) {
-        const struct ac_move *move = &ac_moves(block)[i];
-        if (move->target == AC_HOLD) /* a path names it by its present number */
-            return -ENOTSUP;
-        if (move->source >= 0)
-            fds[count++] = move->source;
+    long flags = block->sharing ? SIGCHLD | CLONE_VM | CLONE_CHILD_CLEARTID : SIGCHLD;
+    if (backend == AC_VFORK)
+        return clone_in_thread(block, flags);
+    if (lane && (block->lane_state = send_on_lane(block, lane)) == AC_LANE_LOADED)
+        flags |= CLONE_FILES;
+    long pid = ac_clone(block, ac_child_main, backend, flags | AC_CLONE_PIDFD, &block->pidfd);
+    block->refused = pid == -ENOSYS || pid == -EPERM || pid == -EINVAL || pid == -EACCES;
+    block->exit_fd = block->pidfd;
+    return (int)pid;
+}
+
+/* Returns before the exec: without CLONE_VFORK the child runs beside the caller. The block
+ * then lists the descriptors that are the caller's. After a failure there are none. */
+int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
+{
+    struct ac_plan *plan = &block->plan;
+    plan->parent = getpid();
+    if (plan->flags & AC_INHERIT_MASK)
+        RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &plan->signal_mask, 8);
+    block->holding = block->sharing = choose_sharing(plan);
+    const uint32_t flags = plan->flags; /* the child is about to own the plan */
+
+    /* A child that stays in our memory until its exec can report through the block. */
+    int result = ac_open_pipes(block);
+    int needs_report = backend == AC_VFORK || !block->sharing || flags & AC_IDS_AFTER_EXEC;
+    if (result >= 0 && (needs_report || flags & AC_CONFIRM)) {
+        result = open_pipe(block, AC_REPORT_PIPE);
+        plan->report_fd = block->childs_ends[AC_REPORT_PIPE];
     }
-    return (int)ac_send_rights(fd, "", 1, fds, count);
-}
-
-void ac_lane_drain(int fd, uint64_t cookie)
-{
-    char byte;
-    size_t no_room = 0; /* the kernel closes the descriptors that do not fit */
-    if (ac_lane_cookie(fd) == cookie)
-        ac_receive_rights(fd, &byte, 1, NULL, &no_room);
-}
-
-static int try_process_flags(void *unused)
-{
-    (void)unused;
-    return (RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) == 0 ? AC_HAS_TETHER : 0) |
-           (RAW(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1) == 0 ? AC_HAS_SUBREAPER : 0);
-}
-
-/* What only a real child can show. It has no exit signal, so the host's SIGCHLD
- * handler and its waitpid(-1) never see it. */
-int ac_probe_child(int with_pidfd)
-{
-    struct ac_block *block = ac_block_new(0);
-    if (!block)
-        return -ENOMEM;
-    int32_t pidfd = -1;
-    long flags = (AC_TRAMPOLINE ? CLONE_VM | CLONE_VFORK : 0) | (with_pidfd ? AC_CLONE_PIDFD : 0);
-    long pid = clone_onto(block, try_process_flags, AC_CLONE, flags, &pidfd), result = pid;
-    int status = 0;
-    while (pid > 0 && (result = RAW(SYS_wait4, pid, &status, __WALL, 0)) == -EINTR) {
+    if (result >= 0)
+        result = clone_child(block, backend, lane);
+    ac_close_pipes(block, result < 0);
+    if (result < 0) {
+        block->sharing = 0;
+        return result;
     }
-    ac_block_free(block);
-    if (result > 0)
-        result = with_pidfd && pidfd < 0 ? -ENOSYS : WEXITSTATUS(status);
-    if (result >= 0 && pidfd >= 0 && ac_exit_info(pidfd) >= 0)
-        result |= AC_HAS_EXIT_INFO;
-    if (pid > 0 && pidfd >= 0)
-        close(pidfd);
-    return (int)result;
+    if (flags & AC_TETHER && !(flags & AC_KEPT))
+        block->tether_error = -ac_tether_tie(ac_tether_target(flags, result), block->tether);
+    if (block->lane_state != AC_LANE_LOADED) /* on our own table it has no copies yet */
+        ac_await_closing(block);
+    return block->pid = result;
 }

@@ -1,10 +1,11 @@
 /* The keeper: a subreaper between the host and a child with contain="tree".
  *
- *     aiochild-keeper CONTROL_FD PLAN_FD
- *
  * It starts with every signal blocked, runs the plan in a child, reports on the
  * control socket (see api.h), and exits when it has no descendant left. It has
- * no libc, so that it starts fast and adds nothing to the child's peak memory. */
+ * no libc, so that it starts fast and adds nothing to the child's peak memory.
+ *
+ * The same program changes a child's ids, which must not be done in the host's memory.
+ * It then execs the child's own program, and keeps nothing. */
 #include "native.h"
 
 #include <poll.h>
@@ -42,15 +43,13 @@ static long need(int step, long result)
     ac_exit_now(1);
 }
 
-static struct ac_block *read_plan(int fd)
+/* It is the last of the moves, and no business of the child's. */
+static int take_channel(struct ac_block *block)
 {
-    long size = need(AC_STEP_KEEPER, RAW(SYS_lseek, fd, 0, SEEK_END));
-    /* Each string has at least one byte, which bounds their number. */
-    struct ac_block *block = ac_map(ac_room((size_t)size, (size_t)size));
-    need(AC_STEP_KEEPER, block ? RAW(SYS_lseek, fd, 0, SEEK_SET) : -ENOMEM);
-    if (need(AC_STEP_KEEPER, RAW(SYS_read, fd, block, size)) != size)
-        need(AC_STEP_KEEPER, -EIO);
-    return block;
+    struct ac_move *move = &ac_moves(block)[block->plan.move_count - 1];
+    int channel = move->source;
+    move->source = AC_FROM_STDOUT;
+    return channel;
 }
 
 static void host_is_gone(void)
@@ -64,7 +63,9 @@ static void host_is_gone(void)
 static void start_child(struct ac_block *block)
 {
     uint64_t only_child = (uint64_t)1 << (SIGCHLD - 1);
+    static const unsigned long to_default[8];
     int report[2];
+    RAW(SYS_rt_sigaction, SIGCHLD, to_default, 0, 8); /* the host may ignore it */
     need(AC_STEP_SUBREAPER, RAW(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1));
     need(AC_STEP_PROC, ac_proc_is_ours() ? 0 : -ENOENT);
     long signals = RAW(SYS_signalfd4, -1, &only_child, sizeof only_child, O_CLOEXEC | O_NONBLOCK);
@@ -93,8 +94,10 @@ static void start_child(struct ac_block *block)
     long pid = fork();
     pid = pid < 0 ? -errno : pid;
 #endif
-    if (pid == 0)
-        ac_child_main(block);
+    if (pid == 0) {
+        ac_set_up(block);
+        ac_finish(block);
+    }
     message.pid = (int32_t)need(AC_STEP_FORK, pid);
     RAW(SYS_setpgid, 0, 0);
 
@@ -103,6 +106,10 @@ static void start_child(struct ac_block *block)
         keep[i].source = watched[i].fd;
     ac_close_others(0, keep, WATCHED, -1);
     child_fd = (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
+    if (tethered) { /* for when we are killed too */
+        int tether[2];
+        ac_tether_tie(ac_tether_target(block->plan.flags, (int)pid), tether);
+    }
 }
 
 static void report_start(void)
@@ -155,12 +162,19 @@ static void obey(void)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        return 2;
+    if (argc == 2) /* for ac_probe_exec */
+        ac_sleep_us(30000000);
+    struct ac_block *block = ac_take_over(argv + argc + 1);
+    if (!block)
+        return 127;
+    if (!(block->plan.flags & AC_KEPT)) {
+        RAW(SYS_fcntl, block->plan.report_fd, F_SETFD, FD_CLOEXEC);
+        ac_finish(block);
+    }
     for (int i = 0; i < WATCHED; i++)
         watched[i].events = POLLIN;
-    watched[CONTROL].fd = ac_parse_number(argv[1]);
-    start_child(read_plan(ac_parse_number(argv[2])));
+    watched[CONTROL].fd = take_channel(block);
+    start_child(block);
 
     for (long pause_ms = 0, reaped = 0;;) {
         /* What resists SIGKILL is tried again less and less often. */

@@ -40,11 +40,11 @@ static int hold(int fd, enum ac_role role)
 static int watch(int fd, enum ac_role role)
 {
     int known = fd < ac_server.slot_count && ac_server.slots[fd].watched;
-    int result = known ? 0 : ac_set_change(ac_server.set, fd, 1);
+    int result = known ? 0 : ac_set_add(ac_server.set, fd, 0);
     if (result < 0)
         return result;
     if ((result = hold(fd, role)) < 0)
-        ac_set_change(ac_server.set, fd, 0);
+        ac_set_remove(ac_server.set, fd);
     else
         ac_server.slots[fd].watched = 1;
     return result;
@@ -63,13 +63,15 @@ int ac_server_admit(int client)
 void ac_server_unwatch(int fd)
 {
     if (ac_server.slots[fd].watched)
-        ac_set_change(ac_server.set, fd, 0);
+        ac_set_remove(ac_server.set, fd);
     ac_server.slots[fd].watched = 0;
 }
 
 void ac_server_drop(int fd)
 {
     ac_server_unwatch(fd); /* a new child may still have a copy, which would keep it in the set */
+    if (ac_server.slots[fd].tethered)
+        ac_close_all(ac_server.slots[fd].tether, 2);
     ac_server.slots[fd] = (struct ac_slot){0};
     close(fd);
 }
@@ -135,8 +137,10 @@ void ac_server_forked(int pid)
     int channel = ac_server.received[0];
     close_received(1);
     if (pid > 0) {
-        ac_server.slots[channel].role = AC_RUNNING;
-        ac_server.slots[channel].pid = pid;
+        struct ac_slot *child = &ac_server.slots[channel];
+        child->role = AC_RUNNING;
+        child->pid = pid;
+        child->tethered = ac_tether_tie(child->leads_group ? -pid : pid, child->tether) == 0;
         ac_server.running++;
     } else {
         ac_refuse(channel, -pid);
@@ -237,9 +241,13 @@ int ac_server_open(int control, int owner)
 void ac_server_leave(void)
 {
     handle_signals(SIG_DFL);
-    for (int fd = 0; fd < ac_server.slot_count; fd++)
-        if (ac_server.slots[fd].role != AC_UNUSED && ac_server.slots[fd].role != AC_TAKEN)
+    for (int fd = 0; fd < ac_server.slot_count; fd++) {
+        const struct ac_slot *slot = &ac_server.slots[fd];
+        if (slot->role != AC_UNUSED && slot->role != AC_TAKEN)
             RAW(SYS_close, fd);
+        for (int i = 0; slot->tethered && i < 2; i++)
+            RAW(SYS_close, slot->tether[i]);
+    }
 }
 
 static int64_t now_ms(void)

@@ -18,6 +18,7 @@ enum ac_role {
 struct ac_slot {
     enum ac_role role;
     int watched, client, pid, leads_group;
+    int tethered, tether[2]; /* so that the child's group dies if the server is killed */
     struct ac_exit exit;
 };
 

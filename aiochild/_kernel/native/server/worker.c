@@ -1,11 +1,10 @@
-/* Makes a fork of the fork server into what the caller asked for, with the steps of
- * child.c. It keeps the files and the signal handlers of the preloaded modules.
+/* Makes a fork of the fork server into what the caller asked for, with ac_set_up.
+ * It keeps the files and the signal handlers of the preloaded modules.
  *
  * Neither function returns if it fails: the child tells the caller why, and exits. */
 #include "server.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -40,14 +39,14 @@ int ac_worker_receive(struct ac_call *call)
     if (!(block = malloc(sizeof *block + call->plan.data_size)))
         ac_exit_now(127);
     *block = (struct ac_block){.on_failure = tell_failure, .plan = call->plan};
-    block->plan.flags &= ~(uint32_t)AC_CLOSE_OTHERS;
+    block->plan.flags &= ~(uint32_t)(AC_CLOSE_OTHERS | AC_TETHER);
     block->plan.report_fd = ac_server.received[CHANNEL];
     read_exactly(block + 1, call->plan.data_size);
     return ac_out_of_the_way(block, ac_server.received[DATA]);
 }
 
 /* Enters the caller's directory, and gives each move a source that is open here. */
-static void find_sources(int has_directory, const char *paths)
+static void find_sources(int has_directory)
 {
     struct ac_move *moves = ac_moves(block);
     int count = (int)block->plan.move_count, wanted = REST + has_directory;
@@ -64,17 +63,6 @@ static void find_sources(int has_directory, const char *paths)
     for (int i = 0; i < count; i++)
         if (moves[i].source >= 0)
             moves[i].source = *next++;
-    for (int i = 0; i < count; i++) {
-        if (moves[i].source != AC_FROM_PATH)
-            continue;
-        char renumbered[32] = "/proc/self/fd/";
-        int held = i + 1 < count && moves[i + 1].target == AC_HOLD;
-        if (held) /* the path is /dev/fd/N, and N has another number here */
-            ac_format_number(renumbered + strlen(renumbered), moves[i + 1].source);
-        long fd = ac_open(held ? renumbered : paths, moves[i].open_flags);
-        moves[i].source = (int)ac_check(block, AC_STEP_OPEN, fd, i);
-        paths = ac_next_string(paths);
-    }
 }
 
 static void tell_start(int pid, int pidfd)
@@ -92,22 +80,17 @@ static void tell_start(int pid, int pidfd)
 /* Carries out the plan, and tells the caller. Returns whether stdout is a terminal. */
 int ac_worker_start(const struct ac_call *call)
 {
-    const struct ac_plan *plan = &block->plan;
-    const char *program = (const char *)(ac_groups(block) + plan->group_count);
-    const char *directory = ac_next_string(ac_next_string(program));
-
-    if (plan->flags & AC_SET_UMASK)
-        RAW(SYS_umask, plan->umask);
-    find_sources(call->has_directory != 0, ac_next_string(directory));
-    ac_place_descriptors(block, NULL);
-    ac_close_sources(block);
+    find_sources(call->has_directory != 0);
     int pid = (int)RAW(SYS_getpid);
     int pidfd = call->wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
+    if (pidfd >= 0)
+        pidfd = ac_out_of_the_way(block, pidfd);
     if (ac_server.old_limit[1])
         RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, ac_server.old_limit, 0);
-    if (!(plan->flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
-        RAW(SYS_setpgid, 0, plan->pgid); /* refused if a shared server is in another session */
-    ac_apply_settings(block, directory);
+    if (!(block->plan.flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
+        RAW(SYS_setpgid, 0, block->plan.pgid); /* refused if the server is in another session */
+    ac_set_up(block);
+    ac_close_sources(block);
     tell_start(pid, pidfd);
     free(block);
     return isatty(1);

@@ -1,0 +1,119 @@
+"""From a `Command` to a `Lifecycle`. Every spawn passes through `launch`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from .._io.routes import DEVNULL, Routes
+from .._io.stdio import Stdio
+from .._kernel import fds, identity
+from .._kernel.failure import start_error
+from .._kernel.keeper import KEEPER
+from .._kernel.launch import Launcher
+from .._kernel.local import LOCAL
+from .._kernel.plan import Plan
+from .._loops.monitor import Monitor
+from .._model.command import Command
+from . import logs, lookup
+from .lifecycle import Lifecycle
+from .shutdown import shut_down
+
+
+async def start(
+    monitor: Monitor,
+    command: Command,
+    routes: Routes,
+    confirm: bool = True,
+    timeout: float | None = None,
+    launcher: Launcher | None = None,
+) -> Lifecycle:
+    """Returns before the exec, and with no await after the clone: the caller owns it at once.
+
+    Without `confirm`, the monitor may hear nothing until the exit. `timeout` bounds the
+    look-up of a user's name.
+    """
+    ids = None
+    if command._options and identity.is_wanted(command):
+        ids = await lookup.identity_of(monitor.loop, command, timeout)
+    plan = Plan(command)
+    if ids is not None:
+        plan.become(ids)
+    if confirm:
+        plan.confirm_exec()
+    contain = command.contain
+    keeps_terminal = (
+        routes.stdin != DEVNULL
+        and contain in ("auto", "tree")
+        and routes.terminal_on_stdin() is not None
+    )
+    if contain == "auto":
+        contain = "process" if keeps_terminal else "group"
+    plan.contain_as(contain, new_group=contain != "process" and not keeps_terminal)
+    return launch(monitor, plan, routes, launcher)
+
+
+def launch(
+    monitor: Monitor, plan: Plan, routes: Routes, launcher: Launcher | None = None
+) -> Lifecycle:
+    command = plan.command
+    launcher = launcher or (KEEPER if plan.contain == "tree" else LOCAL)
+    variables = None
+    if command._options:
+        launcher.check(command)
+        if command.env is not None or command.extra_env:
+            variables = plan.environment.variables.copy()
+    sys.audit("aiochild.spawn", os.fsdecode(plan.program), command.argv, command.cwd, variables)
+    if is_logged := logs.is_wanted():
+        plan.confirm_exec()
+    try:
+        lifecycle = fds.with_room(_launch, monitor, plan, routes, launcher)
+    except OSError as error:
+        if error.errno and error.filename is None:
+            is_plain = error.strerror == os.strerror(error.errno)
+            context = "cannot create the process" if is_plain else str(error.strerror)
+            raise start_error(error.errno, context, plan.program) from None
+        raise
+    if is_logged:
+        lifecycle.observe(logs.Narrator())
+    return lifecycle
+
+
+def _launch(monitor: Monitor, plan: Plan, routes: Routes, launcher: Launcher) -> Lifecycle:
+    """If it fails, nothing is left.
+
+    A shortage that it is tried again for comes before the clone: the one descriptor that is
+    opened after it, the reactor's, makes room for itself.
+    """
+    plan, stdio, process = plan.copy(), Stdio(monitor, routes), None
+    try:
+        stdio.wire(plan)
+        began = time.monotonic()
+        process = launcher.launch(plan)
+        stdio.connect(process.pipes)
+        lifecycle = Lifecycle(monitor, plan.command, plan.contain, process, stdio)
+        lifecycle.follow(began)
+        return lifecycle
+    except BaseException:
+        stdio.close()
+        if process is not None:
+            process.abandon()
+        raise
+
+
+async def until_started(lifecycle: Lifecycle, timeout: float | None = None) -> bool:
+    """Waits for the exec. If that fails or is cut short, nothing is left.
+
+    Returns False, and leaves the child as it is, after `timeout`.
+    """
+    try:
+        on_time = await lifecycle.monitor.until_within(
+            lifecycle.has_settled, timeout, as_owner=True
+        )
+        if lifecycle.process.failure is not None:
+            raise lifecycle.process.failure
+    except BaseException as error:
+        await shut_down([lifecycle], error)
+        raise
+    return on_time

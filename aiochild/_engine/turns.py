@@ -1,0 +1,54 @@
+"""Spreads a burst of spawns over several turns of the loop, so that it stays responsive.
+
+Without this, gathering a thousand commands would start them all before the loop next
+looked at a timer or a socket.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+
+from .._loops.monitor import Monitor
+from .._loops.reactor import Reactor, Timer
+
+_PER_TURN = 3
+
+
+class _Queue:
+    _timer: Timer | None = None
+
+    def __init__(self, loop: Reactor) -> None:
+        self._loop = loop
+        self.waiting: OrderedDict[Monitor, None] = OrderedDict()
+
+    def admit_soon(self) -> None:
+        self._timer = self._loop.sooner(self._timer, 0, self._admit, self)
+
+    def _admit(self) -> None:
+        for _ in range(min(_PER_TURN, len(self.waiting))):
+            self.waiting.popitem(last=False)[0].notify()
+        if self.waiting:
+            self.admit_soon()
+        else:
+            self._loop.start_queue = None
+
+    def fail(self, error: BaseException) -> None:
+        self.admit_soon()
+        if self.waiting:
+            next(iter(self.waiting)).fail(error)
+
+
+def must_wait(loop: Reactor) -> bool:
+    loop.starts += 1
+    return loop.starts > _PER_TURN or loop.start_queue is not None
+
+
+async def wait(monitor: Monitor) -> None:
+    loop = monitor.loop
+    queue = loop.start_queue = loop.start_queue or _Queue(loop)
+    queue.waiting[monitor] = None
+    try:
+        queue.admit_soon()
+        await monitor.until(lambda: monitor not in queue.waiting, as_owner=True)
+    finally:
+        queue.waiting.pop(monitor, None)

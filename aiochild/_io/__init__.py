@@ -1,0 +1,1 @@
+"""A child's standard streams, on our side. This layer knows nothing of processes."""

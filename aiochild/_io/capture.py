@@ -1,0 +1,119 @@
+"""The sink that keeps output for a `Result`: all of it, its head, its tail, or both ends."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import sys
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+from .pipes import CHUNK
+from .sink import Sink
+
+Keep: TypeAlias = Literal["head", "tail", "ends"]
+
+_LONGEST_CHARACTER = 8
+
+
+class Capture(Sink):
+    """Without `keep`, it keeps the head and calls `on_overflow`."""
+
+    omitted = 0
+    has_overflowed = False
+    on_overflow: Callable[[], object] | None = None
+
+    _data: io.BytesIO | None = None  # It grows in place, and getvalue() does not copy.
+    _scout: codecs.IncrementalDecoder | None = None  # has seen all that precedes the tail
+
+    def __init__(self, limit: int | None, keep: Keep | None, encoding: str | None) -> None:
+        self.settings = limit, keep, encoding
+        self._limit = self._head = self._trim_at = sys.maxsize if limit is None else limit
+        if keep == "tail" or keep == "ends":
+            self._head = 0 if keep == "tail" else self._limit // 2
+            # The tail is moved down in steps, or every chunk would move all of it.
+            tail = self._limit - self._head
+            self._trim_at += max(tail // 4, min(tail, 16 * CHUNK), CHUNK)
+
+    def write(self, chunk: bytes) -> None:
+        if (data := self._data) is None:
+            data = self._data = io.BytesIO()
+        try:
+            data.write(chunk)
+        except MemoryError:  # The BytesIO has lost what it held.
+            self._data, self.omitted = None, self.omitted + 1
+            raise
+        if data.tell() > self._trim_at:
+            self._trim(data)
+
+    def _trim(self, data: io.BytesIO) -> None:
+        head, limit, size = self._head, self._limit, data.tell()
+        excess = size - limit
+        if head < limit:
+            with data.getbuffer() as view:
+                self._scan(view[head if self.omitted else 0 : head + excess].toreadonly())
+                view[head:limit] = view[head + excess : size]
+        data.seek(limit)
+        self.omitted += excess
+        self.has_overflowed = self.settings[1] is None
+        if self.has_overflowed and self.on_overflow is not None:
+            self.on_overflow()
+
+    def _scan(self, passed: memoryview) -> None:
+        """Follows the text, to know where the tail's first whole character begins."""
+        with passed:
+            if (encoding := self.settings[2]) is None:
+                return
+            if self._scout is None:
+                self._scout = codecs.getincrementaldecoder(encoding)("replace")
+            if len(passed) > 3 and codecs.lookup(encoding).name == "utf-8":
+                self._scout.reset()  # Only its last bytes can matter.
+                self._scout.decode(bytes(passed[-3:]))
+            else:
+                self._scout.decode(bytes(passed))
+
+    def kept(self) -> bytes:
+        if (data := self._data) is None:
+            return b""
+        if data.tell() > self._limit:
+            self._trim(data)
+        if self.omitted:
+            data.truncate()
+        return data.getvalue()
+
+    def value(self, errors: str) -> Any:
+        """Bytes, or text in which no cut splits a character."""
+        if self._data is None and self.settings[2] is None:
+            return b""
+        kept, (_, keep, encoding) = self.kept(), self.settings
+        if not self.omitted:
+            return kept if encoding is None else kept.decode(encoding, errors)
+        if encoding is None:
+            if keep != "ends":
+                return kept
+            return b"".join((kept[: self._head], _gap(self.omitted).encode(), kept[self._head :]))
+        decoder = codecs.getincrementaldecoder(encoding)(errors)
+        head = decoder.decode(kept[: self._head])
+        omitted, tail = self.omitted + len(decoder.getstate()[0]), kept[self._head :]
+        if self._scout is not None:
+            skipped, state = _skip_split_character(self._scout, tail)
+            omitted, tail = omitted + skipped, tail[skipped:]
+            decoder.setstate((b"", state))
+        else:
+            decoder.reset()
+        return head + (_gap(omitted) if keep == "ends" else "") + decoder.decode(tail, final=True)
+
+
+def _gap(omitted: int) -> str:
+    return f"\n[... {omitted} bytes omitted ...]\n"
+
+
+def _skip_split_character(scout: codecs.IncrementalDecoder, tail: bytes) -> tuple[int, int]:
+    """How many bytes finish the character that `scout` is in, and its state after them."""
+    before, skipped = scout.getstate(), 0
+    while scout.getstate()[0] and skipped < min(len(tail), _LONGEST_CHARACTER):
+        scout.decode(tail[skipped : skipped + 1])
+        skipped += 1
+    state = scout.getstate()[1]
+    scout.setstate(before)
+    return skipped, state

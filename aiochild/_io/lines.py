@@ -1,0 +1,97 @@
+"""The one line splitter, for bytes and for text."""
+
+from __future__ import annotations
+
+import re
+from operator import add
+from typing import Any
+
+MAX_LINE = 64 * 2**20
+
+
+class LineTooLong(Exception):
+    """Each user of the splitter has its own error for this."""
+
+
+def check_line_ends(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if not value:
+        raise ValueError(f"{name} is empty: it needs the characters that end a line")
+    return value
+
+
+class LineSplitter:
+    """Any one character of `ends` ends a line, and CR LF counts once if both do.
+
+    Take the lines from the end of `ready`, and feed it only when that is empty.
+    """
+
+    def __init__(self, ends: str, *, text: bool, keepends: bool = False, most: int) -> None:
+        self.ready: list[Any] = []
+        self.settings = ends, keepends, most
+        self._keepends, self._most = keepends, most
+
+        def own(string: str) -> Any:
+            return string if text else string.encode("utf-8", "surrogateescape")
+
+        self._nothing, self._cr, self._lf = own(""), own("\r"), own("\n")
+        self._pairs = "\r" in ends and "\n" in ends
+        marks = [own(mark) for mark in ["\r\n"] * self._pairs + [*dict.fromkeys(ends)]]
+        self._only = marks[0] if len(marks) == 1 else None
+        self._pattern = re.compile(own("(%s)") % own("|").join(map(re.escape, marks)))
+        self._overlap = max(map(len, marks)) - 1  # An end of several bytes can itself be cut.
+        self._marks: list[Any] = []  # what ended each line that was in `ready`, in that order
+        self._partial: list[Any] = []
+        self._partial_size = 0
+        self._after_cr = False
+
+    def feed(self, piece: Any) -> None:
+        """A piece may be `most` + 1 long. If its first line is too long, nothing changes."""
+        if not piece:
+            return
+        if self._after_cr and piece.startswith(self._lf):
+            piece = piece[1:]
+        held, overlap = self._nothing, self._overlap
+        if overlap:
+            held = held.join(self._partial[-overlap:])[-overlap:]
+        block, waiting = held + piece, self._nothing
+        if self._keepends and self._pairs and block.endswith(self._cr):
+            block, waiting = block[:-1], self._cr  # Its LF would be part of this line.
+        if self._only is None:
+            parts = self._pattern.split(block)
+            lines, marks = parts[::2], parts[1::2]
+        else:
+            lines = block.split(self._only)
+            marks = [self._only] * (len(lines) - 1)
+        earlier = self._partial_size - len(held)
+        if earlier + len(lines[0]) > self._most + (0 if marks else overlap):
+            raise LineTooLong
+        self._after_cr = self._pairs and not waiting and block.endswith(self._cr)
+        if not marks:
+            self._partial += [piece] if piece else []
+            self._partial_size += len(piece)
+            return
+        lines[0] = self._nothing.join(self._partial)[:earlier] + lines[0]
+        rest = lines.pop() + waiting
+        self._partial, self._partial_size = [rest], len(rest)
+        if self._keepends:
+            lines = list(map(add, lines, marks))
+        self.ready[:], self._marks = reversed(lines), marks[::-1]
+
+    def finish(self) -> None:
+        """The stream has ended, so an unterminated line is a line too."""
+        if line := self._nothing.join(self._partial):
+            if len(line) - (self._pairs and line.endswith(self._cr)) > self._most:
+                raise LineTooLong
+            self.ready[:], self._marks = [line], [self._nothing]
+        self._partial, self._partial_size = [], 0
+
+    def give_back(self) -> Any:
+        """All that was fed and not taken, which it then forgets."""
+        lines = self.ready if self._keepends else list(map(add, self.ready, self._marks))
+        rest = self._nothing.join([*reversed(lines), *self._partial])
+        self._after_cr = False
+        self.ready.clear()
+        self._partial, self._partial_size = [], 0
+        return rest

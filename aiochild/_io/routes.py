@@ -1,0 +1,250 @@
+"""Where a child's three standard streams lead: the arguments, checked."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias
+
+from .._kernel import fds
+from .._model import checks
+from .._model.pty import Pty, check_pty
+from . import file_objects
+from .pipes import Pipe
+
+# The values are those of the subprocess module, so its constants work too.
+PIPE: Final = -1
+STDOUT: Final = -2
+DEVNULL: Final = -3
+INHERIT: Final = None
+
+NAMES = ("stdin", "stdout", "stderr")
+TRUNCATE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+
+
+class HasFileno(Protocol):
+    def fileno(self) -> int: ...
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> Any: ...
+
+
+class Writable(Protocol):
+    def write(self, data: Any, /) -> object: ...
+
+
+class ChildStream(Protocol):
+    @property
+    def _pipe(self) -> Pipe: ...
+
+
+_Either: TypeAlias = int | HasFileno | ChildStream | os.PathLike[str] | os.PathLike[bytes] | None
+Target: TypeAlias = _Either | Writable | Callable[[Any], object]
+Stdin: TypeAlias = _Either | Readable
+Redirect: TypeAlias = Target | Sequence[Target]
+PtyLike: TypeAlias = bool | tuple[int, int] | Pty
+
+
+class File(NamedTuple):
+    """A path. The child opens it itself where it can, since that can block."""
+
+    path: bytes
+    flags: int
+
+
+class Fed(NamedTuple):
+    """An object that we read, and copy to a pipe."""
+
+    file: Any
+
+
+class Relay(NamedTuple):
+    """A pipe that we read, and copy to each of the targets.
+
+    A target is a descriptor, a `File`, a function or an object with `write`.
+    """
+
+    targets: tuple[Any, ...]
+    is_piped: bool  # PIPE is among them
+    pipe: tuple[fds.Fd, fds.Fd] | None = None  # if it has to exist before the child
+
+
+Route: TypeAlias = int | File | Fed | Relay | Pipe | None
+
+
+class Routes(NamedTuple):
+    """A number is a descriptor, or one of the constants."""
+
+    stdin: Route
+    stdout: Route
+    stderr: Route
+    pty: Pty | None = None
+    objects: tuple[tuple[str, Any], ...] = ()  # files to line up first; None is sys.stdout or so
+    encoding: str | None = None  # for the targets that take text
+    errors: str = "surrogateescape"
+
+    def terminal_on_stdin(self) -> int | None:
+        number = 0 if self.stdin is None else self.stdin
+        return number if type(number) is int and number >= 0 and os.isatty(number) else None
+
+    def files(self) -> Iterator[File]:
+        for route in (self.stdout, self.stderr):
+            yield from (each for each in targets_of(route) if isinstance(each, File))
+
+    def shared(self, *, first: bool) -> Routes:
+        """For one of several children: only the first truncates a file, and all append."""
+        paths = {file.path for file in self.files()}
+        return self.appending_to(paths, truncating=paths if first else ())
+
+    def appending_to(self, paths: Container[bytes], *, truncating: Container[bytes]) -> Routes:
+        def reopened(route: Any) -> Any:
+            if isinstance(route, Relay):
+                return route._replace(targets=tuple(map(reopened, route.targets)))
+            if not isinstance(route, File) or route.path not in paths:
+                return route
+            flags = TRUNCATE if route.path in truncating else TRUNCATE & ~os.O_TRUNC
+            return File(route.path, flags | os.O_APPEND)
+
+        return self._replace(stdout=reopened(self.stdout), stderr=reopened(self.stderr))
+
+
+def is_seen(route: Route) -> bool:
+    """Whether the output passes through us."""
+    return route == PIPE or isinstance(route, Relay)
+
+
+def is_captured(route: Route) -> bool:
+    return route.is_piped if isinstance(route, Relay) else route == PIPE
+
+
+def targets_of(route: Route) -> tuple[Any, ...]:
+    return route.targets if isinstance(route, Relay) else (route,)
+
+
+def as_relay(number: int, route: Route) -> Relay:
+    """The same targets, by way of us."""
+    if isinstance(route, Relay):
+        return route
+    if isinstance(route, Pipe) or route == STDOUT:
+        what = "STDOUT" if route == STDOUT else "another child's stream"
+        raise ValueError(f"{NAMES[number]} cannot go both to {what} and elsewhere")
+    if route in (PIPE, DEVNULL):
+        return Relay((), route == PIPE)
+    return Relay((number if route is None else route,), False)
+
+
+def check_routes(
+    stdin: Any, stdout: Any, stderr: Any, pty: Any = False, input: Any = None
+) -> Routes:
+    objects: list[tuple[str, Any]] = []
+    source, output, errors = (
+        _route(number, value, objects) for number, value in enumerate((stdin, stdout, stderr))
+    )
+    if (terminal := check_pty(pty)) is not None:
+        if (
+            source not in (DEVNULL, PIPE)
+            or errors not in (None, PIPE, STDOUT)
+            or not (output is None or is_seen(output))
+        ):
+            raise ValueError(
+                "with pty, all three streams are the terminal: leave them unset, "
+                "or make stdout a list or a function"
+            )
+        source, output, errors = PIPE, PIPE if output is None else output, STDOUT
+    if errors is output and isinstance(output, Pipe):
+        errors = STDOUT
+    routes = Routes(source, output, errors, terminal, tuple(objects))
+    return _without_clashes(routes, input)
+
+
+def _route(number: int, value: Any, objects: list[tuple[str, Any]]) -> Route:
+    name = NAMES[number]
+    if value is None and number:
+        objects.append((name, None))
+    if value is None or (type(value) is int and value in (PIPE, DEVNULL)):
+        return value
+    if isinstance(value, int) and value == STDOUT:
+        if number != 2:
+            raise ValueError(f"STDOUT is for stderr only, not {name}")
+        return STDOUT
+    if isinstance(value, os.PathLike):
+        return File(checks.c_string(name, value), TRUNCATE if number else os.O_RDONLY)
+    if isinstance(pipe := getattr(value, "_pipe", None), Pipe):
+        if pipe.writes != bool(number) or pipe.is_terminal:
+            wanted = "stdin" if number else "stdout or stderr"
+            raise ValueError(f"of another child's streams, only a piped {wanted} can be {name}")
+        return pipe
+    if number and isinstance(value, (list, tuple)):
+        return _list(number, value, objects)
+    if getattr(value, "closed", False) is True:
+        raise ValueError(f"{name} is a closed file")
+    method = "write" if number else "read"
+    if isinstance(value, int) or file_objects.is_its_descriptor(value, method):
+        if not isinstance(value, int) and not file_objects.is_async(getattr(value, method, None)):
+            objects.append((name, value))
+        return checks.descriptor(name, value)
+    if not number and hasattr(value, method):
+        return Fed(value)
+    if number and (hasattr(value, method) or callable(value)):
+        return Relay((value,), False)
+    kinds = "a file, a Path, a function or a list" if number else "a file or a Path"
+    hint = ""
+    if isinstance(value, (str, bytes)):
+        hint = ": for a file use pathlib.Path" + ("" if number else ", and for data use input")
+    raise TypeError(
+        f"{name} must be PIPE, DEVNULL, INHERIT, a descriptor, {kinds}, "
+        f"not {type(value).__name__}{hint}"
+    )
+
+
+def _list(number: int, values: Sequence[Any], objects: list[tuple[str, Any]]) -> Route:
+    if not values:
+        raise ValueError(f"{NAMES[number]} is an empty list: use DEVNULL")
+    relays = [as_relay(number, _route(number, value, objects)) for value in values]
+    targets = tuple(target for relay in relays for target in relay.targets)
+    is_piped = any(relay.is_piped for relay in relays)
+    return Relay(targets, is_piped) if targets or not is_piped else PIPE
+
+
+def _without_clashes(routes: Routes, input: Any) -> Routes:
+    """Two opens of one file overwrite each other, whatever names they use."""
+    stdin, stdout, stderr = routes[:3]
+    if not any(routes.files()) and not (type(stdout) is type(stderr) is int and stdout != stderr):
+        return routes
+    read = _identity(0 if stdin is None else stdin.file if isinstance(stdin, Fed) else stdin)
+    for file in routes.files():
+        written = _identity(file)
+        if (
+            isinstance(written, tuple)
+            and written in (read, _identity(input))
+            and os.stat(file.path).st_size
+        ):
+            option = "stdin" if written == read else "input"
+            raise ValueError(
+                f"{os.fsdecode(file.path)!r} is both {option} and an output, "
+                "so it would be emptied before it is read"
+            )
+    if isinstance(stdout, Relay) or isinstance(stderr, Relay):
+        return routes.shared(first=True)
+    one = _identity(1 if stdout is None else stdout)
+    if (one is not None and one == _identity(2 if stderr is None else stderr)) or (
+        isinstance(stdout, File) and stdout == stderr
+    ):
+        return routes._replace(stderr=STDOUT)
+    return routes
+
+
+def _identity(place: Any) -> object:
+    """What tells a regular file, or one that is yet to be made, from all others. Or None."""
+    try:
+        if isinstance(place, File):
+            found = os.stat(place.path)
+        else:
+            found = os.fstat(place if isinstance(place, int) else place.fileno())
+    except FileNotFoundError:
+        return os.path.realpath(place.path) if place.flags & os.O_CREAT else None
+    except (AttributeError, OSError, ValueError):
+        return None
+    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None

@@ -1,0 +1,150 @@
+"""What only /proc can tell: who is in a group or a tree, and which of them are zombies."""
+
+from __future__ import annotations
+
+import os
+
+# Among the fields of `stat`:
+_STATE, _PARENT, _GROUP, _SESSION, _THREADS, _EXIT_CODE = 0, 1, 2, 3, 17, 49
+
+
+def proc_is_ours() -> bool:
+    """False without /proc, or with one that numbers another PID namespace."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
+
+
+def live_member(group: int, suspect: int | None) -> int | None:
+    """A live process of the group, trying `suspect` first; 0 if we cannot tell."""
+    if suspect and _group_of(suspect) == group and _is_alive(suspect):
+        return suspect
+    if not proc_is_ours():
+        return 0
+    seen: set[int] = set()
+    try:
+        # A member may fork and exit while we look, so look until nothing has changed.
+        for _ in range(4):
+            fresh = [pid for pid in _pids() if pid not in seen]
+            settled = bool(seen)
+            for pid in fresh:
+                found = _group_of(pid)
+                if found == group and _is_alive(pid):
+                    return pid
+                settled = settled and found not in (group, None)
+            if settled:
+                return None
+            seen.update(fresh)
+    except OSError:
+        pass
+    return 0
+
+
+def group_exists(group: int) -> bool:
+    """Zombies count."""
+    try:
+        os.getpriority(os.PRIO_PGRP, group)  # Unlike signal 0, this cannot touch a stranger.
+    except OSError:
+        return False
+    return True
+
+
+def outlives_leader(group: int) -> bool:
+    """Once the leader is reaped. If a process has its number, the group had ended by then."""
+    return group_exists(group) and _group_of(group) is None
+
+
+def group_members(group: int) -> list[int]:
+    return [pid for pid in _visible() if _group_of(pid) == group and _is_alive(pid)]
+
+
+def is_orphaned(group: int) -> bool:
+    """Whether no process of its session, outside it, is the parent of a live member."""
+    if not proc_is_ours():
+        return False
+    for member in group_members(group):
+        fields = stat(member)
+        parent = stat(int(fields[_PARENT])) if fields else []
+        if fields and int(fields[_SESSION]) == group:  # The session's own leader has it.
+            return False
+        if parent and parent[_SESSION] == fields[_SESSION] and int(parent[_GROUP]) != group:
+            return False
+    return True
+
+
+def descendants(ancestor: int) -> list[int]:
+    children: dict[int, list[int]] = {}
+    for pid in _visible():
+        if fields := stat(pid):
+            children.setdefault(int(fields[_PARENT]), []).append(pid)
+    found = children.pop(ancestor, [])
+    for pid in found:
+        found += children.pop(pid, ())
+    return list(filter(_is_alive, found))
+
+
+def name(pid: int) -> str:
+    try:
+        return os.fsdecode(_read(f"/proc/{pid}/comm").removesuffix(b"\n"))
+    except OSError:
+        return ""
+
+
+def zombie_status(pid: int) -> int:
+    """Its wait status, or -1."""
+    try:
+        os.readlink(f"/proc/{pid}/cwd")
+    except FileNotFoundError:  # Not PermissionError: then `stat` would show 0 for any status.
+        fields = stat(pid) if proc_is_ours() else []
+        return int(fields[_EXIT_CODE]) if len(fields) > _EXIT_CODE else -1
+    except OSError:
+        pass
+    return -1
+
+
+def may_have_open(pid: int, path: str) -> bool:
+    try:
+        return any(
+            os.readlink(f"/proc/{pid}/fd/{fd}") == path for fd in os.listdir(f"/proc/{pid}/fd")
+        )
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+def stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat after the name, or none."""
+    try:
+        return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(1024)
+
+
+def _visible() -> list[int]:
+    try:
+        return _pids() if proc_is_ours() else []
+    except OSError:
+        return []
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def _group_of(pid: int) -> int | None:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return None
+
+
+def _is_alive(pid: int) -> bool:
+    if not (fields := stat(pid)):
+        return _group_of(pid) is not None  # It is there, but hidden from us.
+    # A process whose first thread has ended shows as a zombie while its others run.
+    return fields[_STATE] not in (b"Z", b"X") or int(fields[_THREADS]) > 1

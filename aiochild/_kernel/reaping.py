@@ -1,0 +1,96 @@
+"""Reaping and signalling a child of this very process. This is the only place that does."""
+
+from __future__ import annotations
+
+import errno
+import os
+from typing import Any
+
+from .._model.status import ExitStatus, Usage, from_wait_status
+from . import fds
+from .native import ffi, lib
+from .process import read_usage
+
+_EXIT = ffi.typeof("struct ac_exit *")
+
+
+class OwnChild:
+    """`exit_fd` is its pidfd, or on the vfork backend an eventfd that `waiter` writes.
+
+    Every method needs `fds.lock`.
+    """
+
+    has_exited = False
+    is_reaped = False  # By anyone. From then on the number may be a stranger's.
+    status: ExitStatus | None = None  # None after the exit, if other code reaped it.
+    usage: Usage | None = None
+
+    def __init__(self, pid: int, exit_fd: fds.Fd, waiter: Any) -> None:
+        self.pid = pid
+        self.exit_fd = exit_fd
+        self.pidfd = None if waiter else exit_fd
+        self._waiter = waiter or None
+
+    def wait(self, leave_unreaped: bool = False) -> bool:
+        """Returns whether it has exited."""
+        if self._waiter is not None and not lib.ac_waiter_finished(self._waiter):
+            return False
+        if not self.is_reaped:
+            record = ffi.new(_EXIT)
+            result = self._waitid(leave_unreaped, record)
+            if result == 0:
+                return False
+            if result < 0 and result != -errno.ECHILD and not fds.is_ready(self.exit_fd.number):
+                return False  # waitid has been filtered since the probe
+            self.is_reaped = result < 0 or not leave_unreaped
+            if result > 0 and not self.has_exited:
+                self.status, self.usage = from_wait_status(record.status), read_usage(record)
+                self.has_exited = True
+        if not self.has_exited:
+            status = lib.ac_exit_info(-1 if self.pidfd is None else self.pidfd.number)
+            if status == -errno.EAGAIN:
+                return False
+            self.status = from_wait_status(status) if status >= 0 else None
+            self.has_exited = True
+        if self._waiter is not None:
+            waiter, self._waiter = self._waiter, None
+            lib.ac_waiter_join(waiter)
+        return True
+
+    def _waitid(self, leave_unreaped: bool, record: Any) -> int:
+        if self.pidfd is None:
+            pidfd, has_exited = -1, self._waiter is None or lib.ac_waiter_finished(self._waiter)
+        else:
+            pidfd, has_exited = self.pidfd.number, False
+        result: int = lib.ac_wait(pidfd, self.pid, leave_unreaped, record)
+        # If that number still runs, it has gone to another child of the host's.
+        return -errno.ECHILD if has_exited and result == 0 else result
+
+    # These return an errno, or 0.
+
+    def signal(self, number: int) -> int:
+        if self.has_exited:
+            return 0
+        if self.pidfd is not None:
+            error: int = -lib.ac_pidfd_signal(self.pidfd.number, number, False)
+            if error in (0, errno.ESRCH):
+                return error
+        return self.signal_by_number(number, to_group=False)
+
+    def signal_group(self, number: int) -> int:
+        """Through the pidfd, which reaches the group even after the reap."""
+        error: int = -lib.ac_pidfd_signal(self.exit_fd.number, number, True)
+        if error in (0, errno.ESRCH) or self.is_reaped:
+            return error
+        return self.signal_by_number(number, to_group=True)
+
+    def signal_by_number(self, number: int, *, to_group: bool) -> int:
+        """Only while the child is unreaped, and so still holds that number."""
+        if self.is_reaped or self._waitid(True, ffi.new(_EXIT)) < 0:
+            self.is_reaped = True
+            return errno.ESRCH
+        try:
+            os.kill(-self.pid if to_group else self.pid, number)
+        except OSError as error:
+            return error.errno or errno.EPERM
+        return 0

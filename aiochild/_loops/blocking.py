@@ -1,0 +1,150 @@
+"""The loop interface with no event loop: it runs one call, in the calling thread."""
+
+from __future__ import annotations
+
+import math
+import time
+import types
+from collections.abc import Coroutine, Generator
+from functools import partial
+from typing import Any, TypeVar
+
+from .interface import Callback, OnDone, Test, Work
+from .reactor import Owner, Reactor
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 3600.0
+
+
+class _Cancelled(BaseException):
+    pass
+
+
+class _Task:
+    """`interruption` is thrown into it when it next runs."""
+
+    interruption: BaseException | None = None
+    is_shielded = False
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], on_done: OnDone | None) -> None:
+        self.coroutine = coroutine
+        self.on_done = on_done
+
+
+@types.coroutine
+def _suspend() -> Generator[None, None, None]:
+    yield
+
+
+class BlockingLoop(Reactor):
+    may_block = True
+    _current: _Task
+
+    def __init__(self) -> None:
+        super().__init__(object())
+        self._runnable: dict[_Task, None] = {}
+        self._tasks: set[_Task] = set()
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Ctrl-C is raised in the coroutine, at its await, so that it can clean up."""
+        main = _Task(coroutine, None)
+        self._runnable[main] = None
+        try:
+            while True:
+                for task in list(self._runnable):
+                    try:
+                        self._step(task)
+                    except StopIteration as stop:
+                        value: T = stop.value
+                        return value
+                try:
+                    self._wait()
+                except BaseException as error:  # from a signal handler
+                    main.interruption = error
+                    self._runnable[main] = None
+        finally:
+            self.end()
+            coroutine.close()
+            while self._tasks:
+                self._tasks.pop().coroutine.close()
+
+    def _step(self, task: _Task) -> None:
+        del self._runnable[task]
+        self._current, interruption = task, task.interruption
+        try:
+            if interruption is None or (task.is_shielded and isinstance(interruption, _Cancelled)):
+                task.coroutine.send(None)
+            else:
+                task.interruption = None
+                task.coroutine.throw(interruption)
+        except BaseException as error:
+            if task.on_done is None:
+                raise
+            self._tasks.discard(task)
+            task.on_done(None if isinstance(error, (StopIteration, _Cancelled)) else error)
+        finally:
+            del interruption
+
+    def _wait(self) -> None:
+        left = 0 if self._runnable else min(max(self._wakes_at - self.now(), 0), _LONGEST_WAIT)
+        if self._set is None and left:
+            time.sleep(left)
+        self._dispatch(math.ceil(left * 1000))
+
+    def _fail(self, owner: Owner, error: BaseException) -> None:
+        owner.fail(error if isinstance(error, Exception) else _Cancelled())
+        if not isinstance(error, Exception):
+            raise error
+
+    def _attach(self, fd: int) -> None:
+        pass
+
+    def _detach(self, fd: int) -> None:
+        pass
+
+    def _wake_at(self, when: float) -> None:
+        pass
+
+    def call_from_anywhere(self, callback: Callback) -> None:
+        """No other thread knows of this loop's children, and their descriptors bring the news."""
+
+    def start_task(self, work: Work, on_done: OnDone) -> Callback:
+        async def run() -> None:
+            await work()
+
+        self._tasks.add(task := _Task(run(), on_done))
+        self._runnable[task] = None
+        return partial(self._cancel, task)
+
+    def _cancel(self, task: _Task) -> None:
+        task.interruption = _Cancelled()
+        self.wake(task)
+
+    async def checkpoint(self) -> None:
+        self._runnable[self._current] = None
+        await _suspend()
+
+    async def raise_if_cancelled(self) -> None:
+        pass
+
+    async def park(self, waiters: dict[Any, Test], test: Test) -> None:
+        waiters[task := self._current] = test
+        try:
+            await _suspend()
+        finally:
+            waiters.pop(task, None)
+
+    def wake(self, token: Any) -> None:
+        if token.on_done is None or token in self._tasks:
+            self._runnable[token] = None
+
+    async def shielded(self, wait: Work) -> None:
+        task = self._current
+        task.is_shielded = True
+        try:
+            await wait()
+        finally:
+            task.is_shielded = False
+        if task.interruption is not None:
+            await self.checkpoint()

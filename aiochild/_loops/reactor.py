@@ -1,0 +1,182 @@
+"""One epoll set and one heap of timers for each loop. Every callback of ours runs from here.
+
+Registering with asyncio or trio costs ten times what epoll itself does, so the loop watches
+only the set, which is open while it is needed. An error in a callback goes to the callback's
+owner, and its watch or timer is dropped: so it can neither be lost nor repeat.
+"""
+
+from __future__ import annotations
+
+import math
+from heapq import heapify, heappop, heappush
+from typing import Any, Protocol, TypeAlias
+
+from .._kernel import epoll, fds
+from .interface import Callback, Loop
+
+Timer: TypeAlias = list[Any]  # when, a serial number, the callback (None once spent), its owner
+
+
+def is_pending(timer: Timer) -> bool:
+    return timer[2] is not None
+
+
+class Owner(Protocol):
+    def fail(self, error: BaseException) -> None:
+        """Hears what one of its callbacks raised."""
+
+
+class Resident(Protocol):
+    def end_with_loop(self) -> None:
+        """The loop has ended, or is being collected, perhaps in another thread."""
+
+
+class Reactor(Loop):
+    has_ended = False
+    starts = 0  # of children, since the last dispatch
+    start_queue: Any = None  # of those that wait for a later one
+
+    _set: fds.Fd | None = None
+    _wakes_at = math.inf
+    _serial = _live_timers = 0
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self._watches: dict[int, tuple[Callback, Owner]] = {}
+        self._timers: list[Timer] = []
+        self._residents: set[Resident] = set()
+        self._ready = epoll.ready_list()
+
+    # ---- Descriptors
+
+    def watch(self, fd: int, callback: Callback, owner: Owner, write: bool = False) -> None:
+        """Calls back whenever `fd` is ready, which is only a hint. Unwatch before closing it.
+
+        A descriptor has one watch at a time, in either direction.
+        """
+        if self.has_ended:
+            return
+        if (error := epoll.add((self._set or self._open()).number, fd, write)) < 0:
+            self._close_if_idle()
+            fds.checked(error)
+        self._watches[fd] = callback, owner
+
+    def unwatch(self, fd: int) -> None:
+        if self._watches.pop(fd, None) is not None and self._set is not None:
+            epoll.remove(self._set.number, fd)
+            if not self._residents:
+                self._close_if_idle()
+
+    def admit(self, resident: Resident) -> None:
+        """Until `discharge`, it stays alive, and hears if the loop ends."""
+        if self._set is None and not self.has_ended:
+            self._open()
+        self._residents.add(resident)
+
+    def discharge(self, resident: Resident) -> None:
+        self._residents.discard(resident)
+        self._close_if_idle()
+
+    def _open(self) -> fds.Fd:
+        created = fds.with_room(epoll.create)
+        try:
+            self._attach(created.number)
+        except BaseException:
+            created.close()
+            raise
+        self._set = created
+        return created
+
+    def _close_if_idle(self) -> None:
+        if self._set is not None and not (self._watches or self._residents):
+            closing, self._set = self._set, None
+            if closing.number >= 0:  # A forked copy shares the loop's own set with the original.
+                self._detach(closing.number)
+                closing.close()
+
+    # ---- Timers
+
+    def later(self, delay: float, callback: Callback, owner: Owner) -> Timer:
+        """It never fires early, nor in the dispatch that is under way."""
+        self._serial += 1
+        self._live_timers += 1
+        now = self.now()
+        heappush(self._timers, timer := [now + delay, self._serial, callback, owner])
+        if now + delay < self._wakes_at or self._wakes_at < now:  # The latter may have been lost.
+            self._reschedule()
+        return timer
+
+    def sooner(self, timer: Timer | None, delay: float, callback: Callback, owner: Owner) -> Timer:
+        """As `later`, in place of `timer`, unless that is pending and due first."""
+        if timer is not None:
+            if timer[2] is not None and timer[0] <= self.now() + delay:
+                return timer
+            self.cancel(timer)
+        return self.later(delay, callback, owner)
+
+    def cancel(self, timer: Timer) -> None:
+        if timer[2] is None:
+            return
+        timer[2] = timer[3] = None
+        self._live_timers -= 1
+        if not self._live_timers:
+            self._timers.clear()
+            self._reschedule()
+        elif len(self._timers) > 2 * self._live_timers + 64:
+            self._timers[:] = [each for each in self._timers if each[2] is not None]
+            heapify(self._timers)
+
+    def _reschedule(self) -> None:
+        self._wakes_at = self._timers[0][0] if self._timers else math.inf
+        if not self.has_ended:
+            self._wake_at(self._wakes_at)
+
+    # ---- For the loop
+
+    def _dispatch(self, timeout_ms: int = 0) -> None:
+        self.starts = 0
+        newest_timer = self._serial
+        if self._set is not None:
+            ready, watches = self._ready, self._watches
+            for fd in ready[0 : max(0, epoll.poll(self._set.number, ready, timeout_ms))]:
+                if (watch := watches.get(fd)) is not None:
+                    try:
+                        watch[0]()
+                    except BaseException as error:
+                        if watches.get(fd) is watch:
+                            self.unwatch(fd)
+                        self._fail(watch[1], error)
+        if self._wakes_at <= self.now():
+            try:
+                self._fire_timers(newest_timer)
+            finally:
+                self._reschedule()
+
+    def _fire_timers(self, newest: int) -> None:
+        timers, now = self._timers, self.now()
+        while timers and (timers[0][2] is None or (timers[0][0] <= now and timers[0][1] <= newest)):
+            _, _, callback, owner = timer = heappop(timers)
+            if callback is not None:
+                try:
+                    timer[2] = timer[3] = None
+                    self._live_timers -= 1
+                    callback()
+                except BaseException as error:
+                    self._fail(owner, error)
+
+    def _fail(self, owner: Owner, error: BaseException) -> None:
+        owner.fail(error)
+
+    def end(self) -> None:
+        """For when the loop has gone: nothing more is called back."""
+        self.has_ended = True
+        try:
+            while self._residents:
+                self._residents.pop().end_with_loop()
+        finally:
+            self._watches.clear()
+            for timer in self._timers:
+                timer[2] = timer[3] = None
+            if self._set is not None:
+                self._set.close()
+                self._set = None

@@ -1,0 +1,1 @@
+"""Plain values. This layer knows nothing of the others."""

@@ -1,0 +1,81 @@
+"""The immutable mappings that a `Command` holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from . import checks
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_HIDDEN = "<hidden>"
+
+
+class FrozenMap(Mapping[K, V]):
+    """A mapping that, unlike `MappingProxyType`, hashes and pickles."""
+
+    def __init__(self, items: dict[K, V]) -> None:
+        self._items = items
+
+    def __getitem__(self, key: K) -> V:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+class Variables(FrozenMap[Any, Any]):
+    """An environment, as it was given. `strings` has it as text, and `block` for the kernel."""
+
+    def __init__(self, items: dict[Any, Any], strings: dict[str, Any] | None = None) -> None:
+        self._items = items
+        if strings is None:
+            strings = {
+                os.fsdecode(name): None if value is None else os.fsdecode(value)
+                for name, value in items.items()
+            }
+        self.strings = strings
+        self.block = b"" if None in strings.values() else encode(strings)
+
+    @classmethod
+    def checked(cls, option: str, value: object) -> Variables:
+        items = checks.mapping(option, value)
+        try:  # The usual case, text alone, is checked all at once.
+            names = "".join(items)
+            variables = cls(items, items)
+            if "=" not in names and "" not in items and variables.block.count(0) == len(items):
+                return variables
+        except (TypeError, UnicodeEncodeError):
+            pass
+        for name, content in items.items():
+            encoded = checks.c_string(f"a name in {option}", name)
+            if not encoded or b"=" in encoded:
+                shown = os.fsdecode(b"".join(encoded.partition(b"=")[:2]))
+                raise ValueError(f"a name in {option} cannot be empty or contain '=': {shown!r}")
+            if content is not None or option == "env":
+                checks.c_string(f"{option}[{name!r}]", content)
+        return cls(items)
+
+    def hidden(self) -> Variables:
+        return Variables({name: None if v is None else _HIDDEN for name, v in self._items.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variables, (self._items,)
+
+
+def encode(variables: dict[str, str]) -> bytes:
+    """Each `NAME=value`, with a NUL after it."""
+    text = "\0".join([*map("=".join, variables.items()), ""])
+    return text.encode(checks.FS_ENCODING, checks.FS_ERRORS)
