@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from .._io.capture import Capture
 from .._io.delivery import LineSink
 from .._io.joints import stage_routes
 from .._io.lines import MAX_LINE
@@ -39,7 +40,7 @@ class Execution:
     is_stopping = False
 
     _outputs: tuple[Output, ...] = ()
-    _has_lines = False
+    _is_relayed = False  # Tasks or targets have a part in it.
     _deadline: Outcome | None = None  # the latest that has passed
     _timer: Timer | None = None  # for the output, once the children are over
 
@@ -114,37 +115,36 @@ class Execution:
             self.deadlines.arm(self._on_deadline)
         for output in stdio.outputs if take_output else ():
             callback = settings.on_stdout if output is stdio.stdout else settings.on_stderr
-            self._take(lifecycle, output, callback)
-        if feed and stdio.stdin is not None and stdio.feeder is None and stdio.stdin.is_open:
-            source = b"" if settings.input is None else settings.input
-            stdio.feed(source, settings.encoding or "utf-8", settings.errors)
-            if lifecycle.is_over:
-                stdio.close_stdin()
-        if self.is_stopping:  # while its user was looked up
-            self._blame_deadline()
-            lifecycle.stop(why=self._deadline.stops_as if self._deadline else "request")
-
-    def _take(self, lifecycle: Lifecycle, output: Output, callback: Any) -> None:
-        settings, lines = self.settings, None
-        if settings.idle_timeout is not None:
-            self.deadlines.listen_to(output)
-        if output.is_piped:
-            keep = settings.keep or (None if callback is None else "tail")
-            capture = output.collect(settings.max_output, keep, settings.encoding)
+            lines = None if callback is None else self._lines(lifecycle, output, callback)
+            keep = settings.keep or (None if lines is None else "tail")
+            if settings.idle_timeout is not None:
+                self.deadlines.listen_to(output)
+            capture = output.collect(Capture(settings.max_output, keep, settings.encoding), lines)
             capture.on_overflow = partial(
                 self._on_excess, lifecycle, "max_output", settings.max_output
             )
             if capture.has_overflowed:
                 capture.on_overflow()
-        if callback is not None:
-            self._has_lines = True
-            wanted = settings.encoding, settings.errors, settings.line_ends
-            if (lines := output.lines) is not None and lines.settings == wanted:
-                lines.resume(callback)
-            else:
-                lines = LineSink(self.monitor, callback, *wanted)
-            lines.on_long_line = partial(self._on_excess, lifecycle, "line_length", MAX_LINE)
-        output.resume(lines)
+        if feed and stdio.stdin is not None and stdio.feeder is None and stdio.stdin.is_open:
+            source = b"" if settings.input is None else settings.input
+            stdio.feed(source, settings.encoding or "utf-8", settings.errors)
+            if lifecycle.is_over:
+                stdio.close_stdin()
+        if stdio.has_tasks:
+            self._is_relayed = True
+        if self.is_stopping:  # while its user was looked up
+            self._blame_deadline()
+            lifecycle.stop(why=self._deadline.stops_as if self._deadline else "request")
+
+    def _lines(self, lifecycle: Lifecycle, output: Output, callback: Any) -> LineSink:
+        settings, self._is_relayed = self.settings, True
+        wanted = settings.encoding, settings.errors, settings.line_ends
+        if (lines := output.lines) is not None and lines.settings == wanted:
+            lines.resume(callback)
+        else:
+            lines = LineSink(self.monitor, callback, *wanted)
+        lines.on_long_line = partial(self._on_excess, lifecycle, "line_length", MAX_LINE)
+        return lines
 
     # ---- Stopping
 
@@ -204,9 +204,10 @@ class Execution:
             return False
         for output in self._outputs:
             if output.fd.number >= 0:
-                self._in(max(each.output_patience() for each in self.lifecycles), self._cut_off)
+                if self.is_stopping or any(map(Output.has_writer, self._outputs)):
+                    self._in(max(each.output_patience() for each in self.lifecycles), self._cut_off)
                 return False
-        if any(map(Output.is_busy, self._outputs)):
+        if self._is_relayed and any(map(Output.is_busy, self._outputs)):
             if self._deadline is not None and self._deadline.breach == "timeout":
                 self._in(LAST_CALL, self._give_up_on_output)
             return False
@@ -253,9 +254,9 @@ class Execution:
     async def close(self, cause: BaseException | None) -> None:
         """Stops what still runs, and closes everything."""
         self.let_go()
-        is_tidy = cause is None and not self._has_lines
+        is_tidy = cause is None and not self._is_relayed
         for lifecycle in self.lifecycles:
-            is_tidy = is_tidy and lifecycle.phase is DONE and not lifecycle.stdio.has_tasks
+            is_tidy = is_tidy and lifecycle.phase is DONE
         for output in self._outputs:
             if output.capture is not None:
                 output.capture.on_overflow = None  # a cycle, which would keep the output alive

@@ -13,6 +13,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._io.routes import STDOUT
@@ -24,7 +25,7 @@ from .._loops.reactor import Timer
 from .._model.command import Command
 from .._model.outcome import UNEVENTFUL, Outcome, StoppedBy
 from .._model.result import Result
-from .._model.status import ExitStatus
+from .._model.status import ExitStatus, assemble
 
 _DROP_PATIENCE = 0.1
 _FIRST_PAUSE = 0.001
@@ -48,41 +49,45 @@ RUNNING, LINGERING, STOPPING, KILLING, ABANDONED, DONE = Phase
 class Lifecycle:
     """Owns a process and its pipes. Its monitor is notified of every step."""
 
-    phase = RUNNING
-    is_over = False  # It is DONE or ABANDONED.
-    is_released = False
-    stopped_by: StoppedBy | None = None
     leftovers: tuple[tuple[int, str], ...] = ()
     left_something = False  # What the child left behind was stopped, perhaps in mid-output.
 
-    _deadline = math.inf  # of this phase
-    _exited_at = _ended_at = 0.0
     _is_stop_wanted = _owes_terminal = _has_failed = _has_warned = False
-    _pause = _FIRST_PAUSE
-    _timer: Timer | None = None
-    _watched: tuple[int, ...] = ()
-    _observers: tuple[Callable[[Lifecycle], object], ...] = ()
-    _on_loop_end: Callable[[], object] | None = None
-    _spare_pidfd: fds.Fd | None = None
 
     def __init__(
-        self, monitor: Monitor, command: Command, contain: str, process: Process, stdio: Stdio
+        self,
+        monitor: Monitor,
+        command: Command,
+        contain: str,
+        process: Process,
+        stdio: Stdio,
+        began: float,
     ) -> None:
+        """If this raises, the process is still the caller's to end."""
         self.monitor = monitor
         self.command = command
         self.contain = contain
         self.process = process
         self.stdio = stdio
-
-    def follow(self, began: float) -> None:
-        """If this raises, the process is still the caller's to end."""
         self.began = began
+        self.phase = RUNNING
+        self.is_over = False  # It is DONE or ABANDONED.
+        self.is_released = False
+        self.stopped_by: StoppedBy | None = None
+        self._deadline = math.inf  # of this phase
+        self._exited_at = self._ended_at = 0.0
+        self._pause = _FIRST_PAUSE
+        self._timer: Timer | None = None
+        self._watched: tuple[int, ...] = ()
+        self._observers: tuple[Callable[[Lifecycle], object], ...] = ()
+        self._on_loop_end: Callable[[], object] | None = None
+        self._spare_pidfd: fds.Fd | None = None
         try:
-            self.monitor.loop.admit(self)
-            self._watch(self.process.waits_on())
+            self._watch(process.waits_on())
+            monitor.loop.admit(self)
         except BaseException:
             self._watch(())
-            self.monitor.loop.discharge(self)
+            monitor.loop.discharge(self)
             raise
 
     # ---- Facts
@@ -132,22 +137,25 @@ class Lifecycle:
         loss = "unkillable" if self.phase is ABANDONED and process.state < EXITED else process.loss
         if loss is not None or stdio.routes.stderr == STDOUT:
             outcome = outcome._replace(loss=loss, joined=stdio.routes.stderr == STDOUT)
-        return Result(
-            self.command,
-            process.pid,
-            process.status,
-            stdout,
-            stderr,
-            (self._ended_at or time.monotonic()) - self.began,
-            process.usage,
-            False,
-            truncated,
-            (),
-            "max_output" if outcome.breach in ("max_output", "line_length") else self.stopped_by,
-            None if stdio.stdout is None else stdio.stdout.size,
-            None if stdio.stderr is None else stdio.stderr.size,
-            self.leftovers,
-            outcome,
+        stopped_by = self.stopped_by
+        if outcome.breach in ("max_output", "line_length"):  # even if it then got to its end
+            stopped_by = "max_output"
+        return assemble(
+            Result,
+            command=self.command,
+            pid=process.pid,
+            returncode=process.status,
+            stdout=stdout,
+            stderr=stderr,
+            duration=(self._ended_at or time.monotonic()) - self.began,
+            usage=process.usage,
+            timed_out=outcome.breach is not None and outcome.is_timeout,
+            truncated=truncated,
+            stopped_by=stopped_by,
+            stdout_size=None if stdio.stdout is None else stdio.stdout.size,
+            stderr_size=None if stdio.stderr is None else stdio.stderr.size,
+            leftovers=self.leftovers,
+            _outcome=outcome,
         )
 
     # ---- Requests
@@ -276,9 +284,6 @@ class Lifecycle:
 
     # ---- Waiting for news
 
-    def _on_ready(self) -> None:
-        self.advance(True)
-
     def _await_news(self, wanted: tuple[int, ...]) -> None:
         self._watch(wanted)
         self.process.tidy()
@@ -296,7 +301,7 @@ class Lifecycle:
                 loop.unwatch(number)
         for number in wanted:
             if number not in watched:
-                loop.watch(number, self._on_ready, self)
+                loop.watch(number, partial(self.advance, True), self)
 
     def _announce(self) -> None:
         observers = self._observers

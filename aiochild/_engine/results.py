@@ -7,7 +7,6 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._io.output import Output
 from .._model.outcome import UNEVENTFUL, Outcome
 from .._model.result import Result
 from .._model.status import Usage
@@ -42,22 +41,19 @@ def _read(
         stdio = lifecycle.stdio
         # We cannot see who was writing to the next stage.
         truncated = lifecycle.left_something and lifecycle is not lifecycles[-1]
-        stdout, stderr = (
-            _value(stdio.stdout, encoding, errors),
-            _value(stdio.stderr, encoding, errors),
-        )
+        stdout = stderr = None
         for output in stdio.outputs:
-            truncated = truncated or output.is_truncated
+            capture = output.capture or output.snapshot(encoding)
+            if output.cut or capture.omitted:
+                truncated = True
+            if output is stdio.stdout:
+                stdout = capture.value(errors) if output.is_piped else None
+            else:
+                stderr = capture.value(errors) if output.is_piped else None
         stages.append(
             lifecycle.result(stdout, stderr, breaches.get(lifecycle, UNEVENTFUL), truncated)
         )
     return stages
-
-
-def _value(output: Output | None, encoding: str | None, errors: str) -> Any:
-    if output is None or not output.is_piped:
-        return None
-    return (output.capture or output.snapshot(encoding)).value(errors)
 
 
 def decisive(stages: Sequence[Result[Any]]) -> Result[Any]:

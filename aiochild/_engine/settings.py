@@ -12,6 +12,7 @@ from .._io.lines import check_line_ends
 from .._io.routes import (
     DEVNULL,
     PIPE,
+    USUAL,
     PtyLike,
     Redirect,
     Routes,
@@ -25,7 +26,6 @@ from .._model.options import Check, CommandOptions
 
 MAX_OUTPUT = 256 * 2**20
 STREAMS = ("stdin", "stdout", "stderr", "pty")
-_USUAL_ROUTES = Routes(DEVNULL, PIPE, PIPE)
 
 
 class LineOptions(TypedDict, total=False):
@@ -99,12 +99,18 @@ class Settings:
 
     def __init__(self, options: dict[str, Any], allowed: Mapping[str, Check] = CHECKS) -> None:
         """Takes its own out of `options`."""
-        given = self.__dict__
-        for name in options.keys() & allowed.keys():
-            given[name] = allowed[name](name, options.pop(name))
+        is_plain = True
+        for name in list(options):
+            if name in allowed:
+                setattr(self, name, allowed[name](name, options.pop(name)))
+                is_plain = is_plain and name == "timeout"
+        if not is_plain:
+            self._check_together()
+
+    def _check_together(self) -> None:
         if self.text and self.encoding is None:
             self.encoding = "utf-8"
-        if "encoding" in given or "errors" in given:
+        if self.encoding is not None or self.errors != "surrogateescape":
             _check_codec("utf-8" if self.encoding is None else self.encoding, self.errors)
         if self.input is not None:
             self._check_input()
@@ -125,8 +131,8 @@ class Settings:
 
     def take_routes(self, options: dict[str, Any], default: int | None = PIPE) -> Routes:
         """Takes the streams out of `options`. `default` is for stdout and stderr."""
-        if default == PIPE and options.keys().isdisjoint(STREAMS):
-            routes = _USUAL_ROUTES
+        if default == PIPE and (not options or options.keys().isdisjoint(STREAMS)):
+            routes = USUAL
         else:
             take = options.pop
             outputs = take("stdout", default), take("stderr", default)

@@ -15,6 +15,7 @@ from .._kernel.launch import Launcher
 from .._kernel.local import LOCAL
 from .._kernel.plan import Plan
 from .._loops.monitor import Monitor
+from .._model import checks
 from .._model.command import Command
 from . import logs, lookup
 from .lifecycle import Lifecycle
@@ -64,42 +65,41 @@ def launch(
         launcher.check(command)
         if command.env is not None or command.extra_env:
             variables = plan.environment.variables.copy()
-    sys.audit("aiochild.spawn", os.fsdecode(plan.program), command.argv, command.cwd, variables)
+    program = plan.program.decode(checks.FS_ENCODING, checks.FS_ERRORS)
+    sys.audit("aiochild.spawn", program, command.argv, command.cwd, variables)
     if is_logged := logs.is_wanted():
         plan.confirm_exec()
-    try:
-        lifecycle = fds.with_room(_launch, monitor, plan, routes, launcher)
-    except OSError as error:
-        if error.errno and error.filename is None:
-            is_plain = error.strerror == os.strerror(error.errno)
-            context = "cannot create the process" if is_plain else str(error.strerror)
-            raise start_error(error.errno, context, plan.program) from None
-        raise
+    move_count = len(plan.moves)
+    while True:
+        stdio, process = Stdio(monitor, routes), None
+        with fds.lock:
+            try:
+                stdio.wire(plan)
+                began = time.monotonic()
+                process = launcher.launch(plan)
+                stdio.connect(process.pipes)
+                lifecycle = Lifecycle(monitor, command, plan.contain, process, stdio, began)
+                break
+            except BaseException as error:
+                stdio.close()
+                if process is not None:
+                    process.abandon()
+                if not isinstance(error, OSError):
+                    raise
+                if process is not None or not fds.make_room(error):
+                    raise _explained(error, plan) from None
+        plan.rewind(move_count)
     if is_logged:
         lifecycle.observe(logs.Narrator())
     return lifecycle
 
 
-def _launch(monitor: Monitor, plan: Plan, routes: Routes, launcher: Launcher) -> Lifecycle:
-    """If it fails, nothing is left.
-
-    A shortage that it is tried again for comes before the clone: the one descriptor that is
-    opened after it, the reactor's, makes room for itself.
-    """
-    plan, stdio, process = plan.copy(), Stdio(monitor, routes), None
-    try:
-        stdio.wire(plan)
-        began = time.monotonic()
-        process = launcher.launch(plan)
-        stdio.connect(process.pipes)
-        lifecycle = Lifecycle(monitor, plan.command, plan.contain, process, stdio)
-        lifecycle.follow(began)
-        return lifecycle
-    except BaseException:
-        stdio.close()
-        if process is not None:
-            process.abandon()
-        raise
+def _explained(error: OSError, plan: Plan) -> OSError:
+    if not error.errno or error.filename is not None:
+        return error
+    is_plain = error.strerror == os.strerror(error.errno)
+    context = "cannot create the process" if is_plain else str(error.strerror)
+    return start_error(error.errno, context, plan.program)
 
 
 async def until_started(lifecycle: Lifecycle, timeout: float | None = None) -> bool:

@@ -29,7 +29,7 @@ class Capture(Sink):
     def __init__(self, limit: int | None, keep: Keep | None, encoding: str | None) -> None:
         self.settings = limit, keep, encoding
         self._limit = self._head = self._trim_at = sys.maxsize if limit is None else limit
-        if keep == "tail" or keep == "ends":
+        if keep is not None and keep != "head":
             self._head = 0 if keep == "tail" else self._limit // 2
             # The tail is moved down in steps, or every chunk would move all of it.
             tail = self._limit - self._head

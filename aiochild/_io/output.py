@@ -8,7 +8,7 @@ import os
 
 from .._kernel import fds
 from .._loops.interface import Callback
-from .capture import Capture, Keep
+from .capture import Capture
 from .delivery import LineSink
 from .pipes import CHUNK, Pipe
 from .sink import Sink
@@ -62,19 +62,41 @@ class Output(Pipe):
             self._connect()
         return self._unread
 
-    def collect(self, limit: int | None, keep: Keep | None, encoding: str | None) -> Capture:
-        """Makes a call the taker. It gets what an earlier taker had left. Then call `resume`."""
-        capture = self.capture
-        if capture is None or capture.settings != (limit, keep, encoding):
-            old, capture = capture, Capture(limit, keep, encoding)
-            if old is not None or self._unread is not None:
-                capture.write(self._held())
-                capture.omitted += self._unread.dropped if self._unread else 0
-                capture.omitted += old.omitted if old else 0
+    def collect(self, capture: Capture, lines: LineSink | None) -> Capture:
+        """Makes a call the taker, which gets what an earlier one had left.
+
+        It returns an earlier call's capture instead, if that is of the same kind. `lines` is
+        the one that was paused, or a new one that takes over from it.
+        """
+        if self._sinks or lines is not None or not self.is_piped:
+            return self._take_over(capture, lines)
+        self.capture, self._sinks = capture, (capture,)
+        if (number := self.fd.number) >= 0 and not self.is_watched:
+            self.monitor.loop.watch(number, self.pump, self)
+            self.is_watched = True
+        return capture
+
+    def _take_over(self, capture: Capture, lines: LineSink | None) -> Capture:
+        if self.capture is not None and self.capture.settings == capture.settings:
+            capture = self.capture
+        elif self.is_piped:
+            capture.write(self._held())
             if self._unread is not None:
+                capture.omitted += self._unread.dropped
                 self._drop_taker()
+            capture.omitted += self.capture.omitted if self.capture else 0
             self.capture = capture
         capture.is_full = False
+        if lines is not self.lines:
+            if lines is not None:
+                if earlier := self._held() if self.lines is None else self.lines.give_back():
+                    lines.write(earlier)
+                if not self.is_open:
+                    lines.end()
+            if self.lines is not None:
+                self.lines.close()
+            self.lines = lines
+        self._connect()
         return capture
 
     def _held(self) -> bytes:
@@ -86,26 +108,8 @@ class Output(Pipe):
         """What its taker holds, which keeps it."""
         capture = Capture(None, None, encoding)
         capture.write(self._held())
+        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
         return capture
-
-    @property
-    def is_truncated(self) -> bool:
-        if self._unread is not None:
-            return self.cut or bool(self._unread.dropped)
-        return self.cut or (self.capture is not None and bool(self.capture.omitted))
-
-    def resume(self, lines: LineSink | None) -> None:
-        """`lines` is the one that was paused, or a new one that takes over from it."""
-        if lines is not self.lines:
-            if lines is not None:
-                if earlier := self._held() if self.lines is None else self.lines.give_back():
-                    lines.write(earlier)
-                if not self.is_open:
-                    lines.end()
-            if self.lines is not None:
-                self.lines.close()
-            self.lines = lines
-        self._connect()
 
     def pause(self) -> None:
         """The call has let go. Nothing more is read until there is another taker."""
@@ -283,10 +287,13 @@ class Output(Pipe):
         if self.fd.number >= 0:
             if not self.ended and (self.targets or self.capture is not None):
                 self.cut = True
-            self.unwatch()
+            if self.is_watched:
+                self.is_watched = False
+                self.monitor.loop.unwatch(self.fd.number)
             self.fd.close()
             for sink in self._sinks:
-                sink.end()
+                if sink is not self.capture:
+                    sink.end()
             self.monitor.notify()
 
     def release(self) -> None:

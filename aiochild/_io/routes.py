@@ -110,6 +110,9 @@ class Routes(NamedTuple):
         return self._replace(stdout=reopened(self.stdout), stderr=reopened(self.stderr))
 
 
+USUAL = Routes(DEVNULL, PIPE, PIPE)
+
+
 def is_seen(route: Route) -> bool:
     """Whether the output passes through us."""
     return route == PIPE or isinstance(route, Relay)

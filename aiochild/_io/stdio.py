@@ -16,7 +16,7 @@ from .host_terminal import HostTerminal
 from .output import Output
 from .pipes import Input, Pipe
 from .pty import Terminal, TerminalInput, TerminalOutput
-from .routes import DEVNULL, NAMES, PIPE, STDOUT, Fed, File, Relay, Routes
+from .routes import DEVNULL, NAMES, PIPE, STDOUT, USUAL, Fed, File, Relay, Routes
 from .sink import Sink
 
 
@@ -31,6 +31,7 @@ class Stdio:
     terminal: Terminal | None = None
     host_terminal: HostTerminal | None = None
     borrowed: tuple[tuple[Pipe, fds.Fd], ...] = ()  # other children's streams
+    has_tasks = False
     _targets: tuple[tuple[int, Sink], ...] = ()
 
     def __init__(self, monitor: Monitor, routes: Routes) -> None:
@@ -41,6 +42,9 @@ class Stdio:
 
     def wire(self, plan: Plan) -> None:
         routes = self.routes
+        if routes is USUAL and plan.contain != "process":
+            plan.capture_output()
+            return
         for option, file in routes.objects:
             if file is None:
                 file_objects.flush_own(option)
@@ -85,6 +89,7 @@ class Stdio:
             plan.pipe(number)
 
     def _open_target(self, number: int, target: Any, plan: Plan) -> None:
+        self.has_tasks = True
         monitor, text = self._monitor, (self.routes.encoding, self.routes.errors)
         if isinstance(target, (int, File)):
             self._targets += ((number, file := FileSink(monitor, NAMES[number])),)
@@ -127,6 +132,12 @@ class Stdio:
         """Takes over our ends of the pipes that the launch made."""
         monitor, routes = self._monitor, self.routes
         stdin, stdout, stderr = ends
+        if routes is USUAL and stdout is not None and stderr is not None:
+            self.stdout, self.stderr = self.outputs = (
+                Output(monitor, stdout),
+                Output(monitor, stderr),
+            )
+            return
         if isinstance(routes.stdout, Relay) and routes.stdout.pipe is not None:
             stdout = routes.stdout.pipe[0].moved()
             os.set_blocking(stdout.number, False)
@@ -160,12 +171,13 @@ class Stdio:
         return {number: pipe.fd for number, pipe in pipes if pipe is not None}
 
     def add_target(self, output: Output, sink: Sink) -> None:
+        self.has_tasks = True
         self._targets += ((1 if output is self.stdout else 2, sink),)
         output.add_target(sink)
 
     def feed(self, source: Any, encoding: str, errors: str) -> None:
         assert self.stdin is not None
-        self.feeder = Feeder(self.stdin, source, encoding, errors)
+        self.feeder, self.has_tasks = Feeder(self.stdin, source, encoding, errors), True
 
     def settle_borrowed(self, *, started: bool) -> None:
         """Another child's stream now belongs to this one, or goes back if it did not start."""
@@ -190,15 +202,12 @@ class Stdio:
         tasks.append(None if self.feeder is None else self.feeder.task)
         return [task for task in tasks if task is not None]
 
-    @property
-    def has_tasks(self) -> bool:
-        return self.feeder is not None or bool(self._targets)
-
     def close(self) -> None:
         if self.stdin is not None:
             self.close_stdin()
         for output in self.outputs:
-            output.release()
+            if output.fd.number >= 0 or output.capture is None or self._targets:
+                output.release()
         for _, sink in self._targets:
             sink.close()
         if self.borrowed:

@@ -17,30 +17,56 @@ from .plan import Plan
 
 _USUAL_CAPACITY = 60 * 1024
 _SPARES = 32
-_HEADER_ROOM = 8 * (ffi.sizeof("struct ac_plan") + 3)  # as in ac_room
 
-_spare: list[Any] = []
-_in_use: list[Block] = []
+
+def _word(*member: str) -> int:
+    return int(ffi.offsetof("struct ac_block", *member)) // 4
+
+
+# A block's header is read as an array of words, which is much quicker than by name.
+_SHARING, _RECEIVED, _STEP = _word("sharing"), _word("received"), _word("report", "step")
+_LAUNCHED, _LANE_STATE = slice(_word("pid"), _word("refused") + 1), _word("lane_state")
+
+_spare: list[tuple[Any, memoryview]] = []
+_in_use: dict[Block, None] = {}
+
+
+def _new(capacity: int) -> tuple[Any, memoryview]:
+    if not (memory := lib.ac_block_new(capacity)):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+    return memory, memoryview(ffi.buffer(memory)).cast("i")
 
 
 class Block:
     """Holds a plan, and perhaps a lane, for one child. It keeps what the child reported."""
 
-    __slots__ = ("lane", "memory", "report")
+    __slots__ = ("_is_usual", "_words", "lane", "memory", "report")
 
     def __init__(self, plan: Plan) -> None:
-        data, header = plan.encode()
-        zeros = data.count(0) + 12 * len(plan.moves)  # The child rewrites the moves.
-        capacity = max(_USUAL_CAPACITY, len(data) + 8 * zeros + _HEADER_ROOM)
-        is_usual = capacity == _USUAL_CAPACITY
-        memory = _spare.pop() if _spare and is_usual else lib.ac_block_new(capacity)
-        if not memory or lib.ac_block_load(memory, data, len(data), zeros) < 0:
-            raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
-        memory.plan = {"data_size": len(data), "report_fd": -1, **header}
+        data, rest = plan.parts()
+        counts = (
+            len(plan.moves),
+            len(plan.paths),
+            len(plan.command.argv),
+            len(plan.environment.variables),
+        )
+        memory, words = usual = _spare.pop() if _spare else _new(_USUAL_CAPACITY)
+        needed = lib.ac_block_load(memory, data, len(data), rest, len(rest), plan.flags, *counts)
+        if needed:
+            _spare.append(usual)
+            memory, words = _new(fds.checked(needed))
+            lib.ac_block_load(memory, data, len(data), rest, len(rest), plan.flags, *counts)
+        for name, value in plan.fields.items():
+            setattr(memory.plan, name, value)
         self.memory: Any = memory
+        self._words, self._is_usual = words, not needed
         self.lane: lanes.Lane | None = None
         self.report: Report | None = None
-        _in_use.append(self)
+        _in_use[self] = None
+
+    def launched(self) -> list[int]:
+        """What `ac_launch` left: the members from `pid` to `refused`."""
+        return self._words[_LAUNCHED].tolist()
 
     def take_pipes(self) -> list[fds.Fd | None]:
         """Our ends of the standard streams' pipes, and of the report's."""
@@ -48,23 +74,23 @@ class Block:
 
     def reclaim(self, child_is_dead: bool = False) -> bool:
         """Takes back what the child is done with. True once it has exec'd or died."""
-        memory = self.memory
+        memory, words = self.memory, self._words
         if memory is None:
             return True
         if child_is_dead:  # An emulator's vfork shares no memory, and so clears nothing.
-            memory.sharing = 0
-        sharing = memory.sharing
-        if self.lane is not None and (memory.received or not sharing):
+            words[_SHARING] = 0
+        sharing = words[_SHARING]
+        if self.lane is not None and (words[_RECEIVED] or not sharing):
             lane, self.lane = self.lane, None
-            lane.release(memory.lane_state, memory.received)
+            lane.release(words[_LANE_STATE], bool(words[_RECEIVED]))
         if sharing or self.memory is None:  # a finalizer may have come through meanwhile
             return not sharing
         self.memory = None
-        _in_use.remove(self)
-        if memory.report.step:
+        del _in_use[self]
+        if words[_STEP]:
             self.report = read_report(memory.report)
-        if memory.capacity == _USUAL_CAPACITY and len(_spare) < _SPARES:
-            _spare.append(memory)
+        if self._is_usual and len(_spare) < _SPARES:
+            _spare.append((memory, words))
         else:
             lib.ac_block_free(memory)
         return True
@@ -72,9 +98,9 @@ class Block:
 
 def reclaim_all() -> None:
     """Takes back blocks and lanes from the children that nobody has polled."""
-    for block in _in_use.copy():
+    for block in list(_in_use):
         block.reclaim()
-    if _in_use and not lanes.any_free():  # A plain copy would take longer, and wait as well.
+    if _in_use and not lanes.free:  # A plain copy would take longer, and wait as well.
         for block in _in_use:
             if block.lane is not None:
                 lib.ac_await_closing(block.memory)
@@ -83,7 +109,7 @@ def reclaim_all() -> None:
 
 
 def _forget() -> None:
-    for block in _in_use.copy():  # The children run in the original's memory, not in this copy.
+    for block in list(_in_use):  # The children run in the original's memory, not in this copy.
         block.lane = None
         block.reclaim(child_is_dead=True)
 

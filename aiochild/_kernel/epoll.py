@@ -18,5 +18,7 @@ def create() -> fds.Fd:
     return fds.Fd(fds.checked(lib.ac_set_new()))
 
 
-def ready_list() -> Any:
-    return ffi.new("int[]", lib.AC_READY_CAPACITY)
+def ready_list() -> tuple[Any, memoryview]:
+    """The array for `poll`, and a view of it."""
+    ready = ffi.new("int[]", lib.AC_READY_CAPACITY)
+    return ready, memoryview(ffi.buffer(ready)).cast("i")

@@ -72,7 +72,9 @@ class Fd:
     def close(self) -> None:
         if self.number >= 0:
             with lock:
-                if (number := self.detach()) >= 0:
+                number, self.number = self.number, -1
+                if _open.get(number, self) is self._entry:
+                    del _open[number]
                     lib.ac_close(number)  # It does not matter if the host closed it first.
 
     __del__ = close
@@ -91,8 +93,13 @@ def with_room(make: Callable[..., T], *arguments: Any) -> T:
             try:
                 return make(*arguments)
             except OSError as error:
-                if error.errno != errno.EMFILE or not any(dispense() for dispense in dispensers):
+                if not make_room(error):
                     raise
+
+
+def make_room(error: OSError) -> bool:
+    """Whether that was a want of descriptors, and some have now given way. It needs `lock`."""
+    return error.errno == errno.EMFILE and any(dispense() for dispense in dispensers)
 
 
 def duplicate(number: int) -> Fd:

@@ -22,7 +22,7 @@ _HEADROOM = 64
 _reserved = False
 
 _all: list[Lane] = []
-_free: list[Lane] = []
+free: list[Lane] = []
 
 
 class Lane:
@@ -39,7 +39,7 @@ class Lane:
         if state == lib.AC_LANE_LOADED and not was_emptied:
             lib.ac_lane_drain(self.ends)  # or it would hold pipes open, and reach the next child
         if self in _all:
-            _free.append(self)
+            free.append(self)
 
     def is_intact(self) -> bool:
         return all(0 != cookie == lib.ac_lane_cookie(fd) for fd, cookie in self._cookies.items())
@@ -48,7 +48,7 @@ class Lane:
         for number, cookie in self._cookies.items():
             if lib.ac_lane_cookie(number) == cookie:
                 os.close(number)
-        for lanes in (_all, _free):
+        for lanes in (_all, free):
             if self in lanes:
                 lanes.remove(self)
 
@@ -56,19 +56,15 @@ class Lane:
 def take(live_children: int) -> Lane | None:
     if not _all and live_children >= _CROWD:
         _open()
-    return _free.pop() if _free else None
-
-
-def any_free() -> bool:
-    return bool(_free)
+    return free.pop() if free else None
 
 
 def close_spare() -> bool:
     """Closes those that are neither reserved nor in use. Returns whether there were any."""
-    if _reserved or not _free:
+    if _reserved or not free:
         return False
-    while _free:
-        _free[-1].close()
+    while free:
+        free[-1].close()
     return True
 
 
@@ -80,7 +76,7 @@ def reserve_descriptors() -> None:
     global _reserved
     with fds.lock:
         _reserved = True
-        for lane in _free.copy():
+        for lane in free.copy():
             if not lane.is_intact():
                 lane.close()
         _open()
@@ -97,7 +93,7 @@ def _open() -> None:
                 lane.close()
                 return
             _all.append(lane)
-            _free.append(lane)
+            free.append(lane)
     except OSError:
         pass  # Spawns work without lanes.
 

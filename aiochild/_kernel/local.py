@@ -15,6 +15,7 @@ from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Process
 from .reaping import OwnChild
 
 _BACKENDS = {"clone3": lib.AC_CLONE3, "clone": lib.AC_CLONE, "vfork": lib.AC_VFORK}
+_NO_LANE = ffi.NULL
 
 # Held, so that a collector that takes a whole loop cannot close their descriptors first.
 _live: set[LocalProcess] = set()
@@ -46,17 +47,19 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     if has_pidfd and not features.block_shows_exec():
         plan.confirm_exec()
     block = blocks.Block(plan)
-    memory, process, result = block.memory, None, None
+    process = result = None
     try:
-        lane = block.lane = lanes.take(len(_live)) if has_pidfd else None
-        result = lib.ac_launch(memory, _BACKENDS[backend], ffi.NULL if lane is None else lane.ends)
+        lane = block.lane = lanes.take(len(_live)) if has_pidfd and (_live or lanes.free) else None
+        result = lib.ac_launch(
+            block.memory, _BACKENDS[backend], _NO_LANE if lane is None else lane.ends
+        )
     finally:
         # The block knows whether there is a child, even if a signal handler has just raised.
-        refused = memory.refused
-        if not memory.pid:
+        pid, *launched, refused = block.launched()
+        if not pid:
             block.reclaim()
         else:
-            process = LocalProcess(plan, block, kind)
+            process = LocalProcess(plan, block, kind, pid, *launched)
             if result is None:
                 process.abandon()
     if process is None:
@@ -68,18 +71,18 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
 
 class LocalProcess(Process):
     containment: Single
-    _tether: tether.Tether | None = None
 
-    def __init__(self, plan: Plan, block: blocks.Block, kind: type[Single]) -> None:
-        memory = block.memory
+    def __init__(self, plan: Plan, block: blocks.Block, kind: type[Single], *launched: int) -> None:
+        pid, exit_fd, pidfd, stdin, stdout, stderr, report, *tether_ends, tether_error = launched
         self.owner = os.getpid()
-        self.pid = memory.pid
-        self._child = OwnChild(memory.pid, fds.Fd(memory.exit_fd, True), memory.waiter)
+        self.pid, self.state, self.failure = pid, STARTING, None
+        waiter = block.memory.waiter if pidfd < 0 else None
+        self._child = OwnChild(pid, fds.Fd(exit_fd, True), waiter)
         self.pidfd = self._child.pidfd
-        *self.pipes, self._report_fd = block.take_pipes()
-        if memory.tether[0] >= 0:
-            self._tether = tether.Tether(*memory.tether)
-        elif memory.tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
+        self.pipes = [None if end < 0 else fds.Fd(end) for end in (stdin, stdout, stderr)]
+        self._report_fd = None if report < 0 else fds.Fd(report)
+        self._tether = None if tether_ends[0] < 0 else tether.Tether(*tether_ends)
+        if tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
             tether.give_one_up()
         self.containment = kind(self._child, self._tether)
         self._plan: Plan | None = plan  # until we know how the exec went
@@ -138,7 +141,7 @@ class LocalProcess(Process):
         if self._tether is not None:
             self._tether.pull()
         _live.discard(self)
-        if len(_live) <= 1:
+        if len(_live) <= 1 and lanes.free:
             lanes.close_spare()
         self.state = EMPTY if self.failure is None else FAILED
 

@@ -18,6 +18,9 @@ _MOVE = struct.Struct("3i").pack
 _LIMIT = struct.Struct("3Q").pack
 _OWN_DESCRIPTORS = (b"/dev/fd/", b"/proc/self/fd/")
 _USUAL: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
+_NEEDS_KEEPER: int = lib.AC_KEPT | lib.AC_SET_IDS
+_OWN_GROUP: int = lib.AC_NEW_GROUP | lib.AC_WHOLE_GROUP
+_CAPTURED = ((lib.AC_FROM_PATH, 0, os.O_RDWR), (lib.AC_FROM_PIPE, 1, 0), (lib.AC_FROM_PIPE, 2, 0))
 
 keeper_path = os.fsencode(KEEPER)
 
@@ -127,16 +130,21 @@ class Plan:
                 fds.require_open(os.fsdecode(path), int(number))
                 self.move(int(number), lib.AC_HOLD)
 
+    def capture_output(self) -> None:
+        """The usual streams: /dev/null, and two pipes."""
+        self.paths[len(self.moves)] = b"/dev/null"
+        self.moves += _CAPTURED
+
     def join_stderr_to_stdout(self) -> None:
         self.move(lib.AC_FROM_STDOUT, 2)
 
     def keep_inheritable_descriptors(self) -> None:
         self.flags &= ~lib.AC_CLOSE_OTHERS
 
-    def copy(self) -> Plan:
-        twin = object.__new__(Plan)
-        twin.__dict__.update(self.__dict__, moves=self.moves.copy(), paths=self.paths.copy())
-        return twin
+    def rewind(self, move_count: int) -> None:
+        """Forgets the moves after that many."""
+        del self.moves[move_count:]
+        self.paths = {index: path for index, path in self.paths.items() if index < move_count}
 
     # ---- Its group, and its signals
 
@@ -144,7 +152,7 @@ class Plan:
         """With `new_group` it leads a session too, if we have a controlling terminal."""
         self.contain = contain
         if new_group:
-            self.flags |= lib.AC_NEW_GROUP | lib.AC_WHOLE_GROUP
+            self.flags |= _OWN_GROUP
         elif contain == "group":
             self.flags |= lib.AC_WHOLE_GROUP
 
@@ -174,29 +182,33 @@ class Plan:
 
     # ---- For the C core
 
-    def encode(self) -> tuple[bytes, dict[str, int]]:
-        """The data in the order that api.h gives, and the members of the header."""
+    def parts(self) -> tuple[bytes, bytes]:
+        """The data in the order that api.h gives: up to the environment, and from there on."""
         variables, program = self.environment, self.program
         search = variables.search if program and b"/" not in program else b""
-        data = b"".join([*starmap(_LIMIT, self.limits), *starmap(_MOVE, self.moves)])
-        if self.groups:
-            data += struct.pack(f"{len(self.groups)}I", *self.groups)
-        strings = (search, self.cwd, *self.paths.values(), self.command._encoded, variables.block)
+        data = b"".join(starmap(_MOVE, self.moves))
+        if self.limits or self.groups:
+            groups = struct.pack(f"{len(self.groups)}I", *self.groups)
+            data = b"".join([*starmap(_LIMIT, self.limits), data, groups])
+            self.fields.update(limit_count=len(self.limits), group_count=len(self.groups))
+        strings = (search, self.cwd, *self.paths.values(), self.command._encoded, b"")
         data = b"\0".join((data + program, *strings))
-        header = {
+        if not self.flags & _NEEDS_KEEPER:
+            return data, variables.block
+        self.fields["keeper_at"] = len(data) + len(variables.block)
+        return data, variables.block + keeper_path + b"\0"
+
+    def encode(self) -> tuple[bytes, dict[str, int]]:
+        """For another process: the data, and the members of the header."""
+        data = b"".join(self.parts())
+        return data, {
             "flags": self.flags,
-            "limit_count": len(self.limits),
             "move_count": len(self.moves),
-            "group_count": len(self.groups),
             "path_count": len(self.paths),
             "argument_count": len(self.command.argv),
-            "variable_count": len(variables.variables),
+            "variable_count": len(self.environment.variables),
             **self.fields,
         }
-        if self.flags & (lib.AC_KEPT | lib.AC_SET_IDS):
-            header["keeper_at"] = len(data)
-            data += keeper_path + b"\0"
-        return data, header
 
 
 # In order. An option that is not here is the engine's, or is looked up first: see `become`.

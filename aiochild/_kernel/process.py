@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from .._model.outcome import Loss
-from .._model.status import ExitStatus, Usage
+from .._model.status import ExitStatus, Usage, assemble
 from . import fds
 from .failure import Culprit, Report, explain
 from .plan import Plan
@@ -167,4 +167,9 @@ class Process(ABC):
 def read_usage(record: Any) -> Usage:
     """From a `struct ac_exit`."""
     peak = record.max_rss_kib
-    return Usage(record.user_us / 1e6, record.system_us / 1e6, peak * 1024 if peak >= 0 else None)
+    return assemble(
+        Usage,
+        user_time=record.user_us / 1e6,
+        system_time=record.system_us / 1e6,
+        max_rss=peak * 1024 if peak >= 0 else None,
+    )

@@ -20,16 +20,17 @@ class OwnChild:
     Every method needs `fds.lock`.
     """
 
-    has_exited = False
-    is_reaped = False  # By anyone. From then on the number may be a stranger's.
-    status: ExitStatus | None = None  # None after the exit, if other code reaped it.
-    usage: Usage | None = None
+    __slots__ = ("_waiter", "exit_fd", "has_exited", "is_reaped", "pid", "pidfd", "status", "usage")
 
     def __init__(self, pid: int, exit_fd: fds.Fd, waiter: Any) -> None:
         self.pid = pid
         self.exit_fd = exit_fd
-        self.pidfd = None if waiter else exit_fd
-        self._waiter = waiter or None
+        self.pidfd = exit_fd if waiter is None else None
+        self._waiter = waiter
+        self.has_exited = False
+        self.is_reaped = False  # By anyone. From then on the number may be a stranger's.
+        self.status: ExitStatus | None = None  # None after the exit, if other code reaped it.
+        self.usage: Usage | None = None
 
     def wait(self, leave_unreaped: bool = False) -> bool:
         """Returns whether it has exited."""

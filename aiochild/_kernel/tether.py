@@ -12,46 +12,59 @@ from . import fds
 from .native import lib
 from .process import Process
 
-_dispensable: dict[Tether, None] = {}
-fds.after_fork.append(_dispensable.clear)
+_tied: dict[Tether, None] = {}
+_kept: set[Tether] = set()
 
 
 class Tether:
-    __slots__ = ("_read_end", "_write_end")
+    """Its process holds it until the end, so its descriptors need no finalizer."""
 
-    def __init__(self, read_end: int, write_end: int) -> None:
-        self._read_end, self._write_end = fds.Fd(read_end), fds.Fd(write_end)
-        _dispensable[self] = None
+    __slots__ = ("_ends",)
+
+    def __init__(self, *ends: int) -> None:
+        self._ends = ends
+        _tied[self] = None
 
     def keep(self) -> bool:
         """From now on it does not give way. Returns False if it already has."""
-        _dispensable.pop(self, None)
-        return self._read_end.number >= 0
+        if self._ends:
+            _kept.add(self)
+        return bool(self._ends)
 
     def signal(self, number: int) -> int:
         """Returns an errno, or 0."""
-        error: int = -lib.ac_tether_signal(self._read_end.number, self._write_end.number, number)
+        error: int = -lib.ac_tether_signal(*self._ends, number)
         return error
 
     def untie(self) -> None:
-        lib.ac_tether_disarm(self._read_end.number, self._write_end.number)
-        self.pull()
+        if self._ends:
+            lib.ac_tether_disarm(*self._ends)
+            self.pull()
 
     def pull(self) -> None:
-        """Closes it, which kills whatever is still tied."""
-        _dispensable.pop(self, None)
-        self._read_end.close()
-        self._write_end.close()
+        """Closes it. That kills whatever is still tied, unless this is a forked copy."""
+        ends, self._ends = self._ends, ()
+        if ends:
+            del _tied[self]
+            _kept.discard(self)
+            lib.ac_tether_pull(*ends)
+
+
+def _forget() -> None:
+    for tether in list(_tied):
+        tether.pull()
 
 
 def give_one_up() -> bool:
     """The oldest go last: they are the likeliest to belong to what runs for long."""
-    if not _dispensable:
-        return False
-    next(reversed(_dispensable)).untie()
-    return True
+    for tether in reversed(_tied):
+        if tether not in _kept:
+            tether.untie()
+            return True
+    return False
 
 
+fds.after_fork.append(_forget)
 fds.dispensers.insert(0, give_one_up)
 
 

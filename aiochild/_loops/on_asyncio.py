@@ -31,9 +31,6 @@ class _Registration:
         self._reactor = reactor
         self._attachment = reactor.attachment
 
-    def __call__(self) -> None:
-        self._reactor._dispatch()
-
     def __del__(self) -> None:
         if self._attachment == self._reactor.attachment:
             self._reactor.end()
@@ -83,7 +80,7 @@ class AsyncioLoop(Reactor):
 
     def _attach(self, fd: int) -> None:
         try:
-            self.native.add_reader(fd, _Registration(self))
+            self.native.add_reader(fd, self._dispatch, 0, _Registration(self))
         except BaseException:
             self.attachment += 1
             raise

@@ -40,6 +40,7 @@ async def _run_task(scope: trio.CancelScope, work: Work, on_done: OnDone) -> Non
 
 class TrioLoop(Reactor):
     native: lowlevel.TrioToken
+    keeps_alarm = False
     _fd = -1
     _is_served = False
     _wait: trio.CancelScope | None = None  # while the task is in one

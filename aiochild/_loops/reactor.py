@@ -32,20 +32,22 @@ class Resident(Protocol):
 
 
 class Reactor(Loop):
-    has_ended = False
-    starts = 0  # of children, since the last dispatch
-    start_queue: Any = None  # of those that wait for a later one
-
-    _set: fds.Fd | None = None
-    _wakes_at = math.inf
-    _serial = _live_timers = 0
+    # An alarm that nobody needs any more is left to ring, which spares the next call setting
+    # one. A loop that would not end meanwhile says no.
+    keeps_alarm = True
 
     def __init__(self, native: Any) -> None:
         self.native = native
+        self.has_ended = False
+        self.starts = 0  # of children, since the last dispatch
+        self.start_queue: Any = None  # of those that wait for a later one
+        self._set: fds.Fd | None = None
+        self._wakes_at = math.inf
+        self._serial = self._live_timers = 0
         self._watches: dict[int, tuple[Callback, Owner]] = {}
         self._timers: list[Timer] = []
         self._residents: set[Resident] = set()
-        self._ready = epoll.ready_list()
+        self._ready, self._ready_view = epoll.ready_list()
 
     # ---- Descriptors
 
@@ -68,9 +70,7 @@ class Reactor(Loop):
                 self._close_if_idle()
 
     def admit(self, resident: Resident) -> None:
-        """Until `discharge`, it stays alive, and hears if the loop ends."""
-        if self._set is None and not self.has_ended:
-            self._open()
+        """Until `discharge`, it stays alive, and hears if the loop ends. Watch something first."""
         self._residents.add(resident)
 
     def discharge(self, resident: Resident) -> None:
@@ -121,7 +121,8 @@ class Reactor(Loop):
         self._live_timers -= 1
         if not self._live_timers:
             self._timers.clear()
-            self._reschedule()
+            if not self.keeps_alarm:
+                self._reschedule()
         elif len(self._timers) > 2 * self._live_timers + 64:
             self._timers[:] = [each for each in self._timers if each[2] is not None]
             heapify(self._timers)
@@ -133,12 +134,13 @@ class Reactor(Loop):
 
     # ---- For the loop
 
-    def _dispatch(self, timeout_ms: int = 0) -> None:
+    def _dispatch(self, timeout_ms: int = 0, registration: object = None) -> None:
+        """`registration` is for a loop that needs to have something held for it."""
         self.starts = 0
         newest_timer = self._serial
         if self._set is not None:
-            ready, watches = self._ready, self._watches
-            for fd in ready[0 : max(0, epoll.poll(self._set.number, ready, timeout_ms))]:
+            watches, count = self._watches, epoll.poll(self._set.number, self._ready, timeout_ms)
+            for fd in self._ready_view[:count].tolist() if count > 0 else ():
                 if (watch := watches.get(fd)) is not None:
                     try:
                         watch[0]()

@@ -29,8 +29,8 @@ def optional_seconds(name: str, value: object) -> float | None:
 
 def timeout(name: str, value: object) -> float | None:
     """As `optional_seconds`, but a time that has already passed means zero."""
-    if value is None:
-        return None
+    if value is None or ((type(value) is int or type(value) is float) and value >= 0):
+        return value
     return 0.0 if isinstance(value, (int, float)) and value < 0 else seconds(name, value)
 
 

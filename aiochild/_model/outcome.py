@@ -52,6 +52,10 @@ class Outcome(NamedTuple):
         return None if self.breach is None else _BREACHES[self.breach][0]
 
     @property
+    def is_timeout(self) -> bool:
+        return self.stops_as in ("timeout", "idle_timeout")
+
+    @property
     def is_error(self) -> bool:
         """Whatever the status, and whatever `check` says."""
         return not (self.breach is None and self.loss is None and self.words is None)

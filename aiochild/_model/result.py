@@ -64,14 +64,15 @@ class Result(Generic[Output]):
         if _outcome is None:
             _outcome = Outcome.implied_by(stopped_by or ("timeout" if timed_out else None))
         if _outcome.breach is not None:
-            timed_out = _outcome.stops_as in ("timeout", "idle_timeout")
+            timed_out = _outcome.is_timeout
         self.__dict__.update(locals())  # Each argument is a field.
         del self.__dict__["self"]
 
     @property
     def ok(self) -> bool:
         """True when `check()` would not raise."""
-        return self.returncode in self.command.ok_codes and not self._outcome.is_error
+        is_clean = self._outcome is UNEVENTFUL or not self._outcome.is_error
+        return is_clean and self.returncode in self.command.ok_codes
 
     def check(self) -> Self:
         """Raises the `ChildError` that fits, or returns this result."""

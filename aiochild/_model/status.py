@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from signal import Signals
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
+
+T = TypeVar("T")
 
 
 class ExitStatus(int):
@@ -67,6 +69,13 @@ def from_wait_status(status: int) -> ExitStatus:
     return (
         ExitStatus(os.waitstatus_to_exitcode(status), os.WCOREDUMP(status)) if status else _SUCCESS
     )
+
+
+def assemble(kind: type[T], **fields: object) -> T:
+    """A frozen dataclass from fields that need no check, much quicker than its constructor."""
+    value = object.__new__(kind)
+    object.__setattr__(value, "__dict__", fields)
+    return value
 
 
 @dataclass(frozen=True)

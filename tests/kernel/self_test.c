@@ -36,14 +36,12 @@ static struct ac_block *plan(const char *program, const char *first, const char 
     for (size_t i = 0; i < sizeof strings / sizeof *strings; i++)
         end = stpcpy(end, strings[i]) + 1;
     size_t keeper_at = (size_t)(end - data), size = (size_t)(stpcpy(end, keeper) + 1 - data);
-    struct ac_block *block = ac_block_new(ac_room(size, size));
-    CHECK(block && ac_block_load(block, data, size, size + 1) == -ENOBUFS);
-    CHECK(ac_block_load(block, data, size, size) == 0);
+    const uint32_t flags = AC_CLOSE_OTHERS | AC_TETHER | AC_NEW_GROUP;
+    struct ac_block *block = ac_block_new(0);
+    ssize_t room = ac_block_load(block, data, size, "", 0, AC_KEPT, count, 0, 3, 1);
+    CHECK(room > 0 && ac_block_free(block) == 0 && (block = ac_block_new((size_t)room)));
+    CHECK(ac_block_load(block, data, size, "", 0, flags, count, 0, 3, 1) == 0);
     block->plan.keeper_at = (uint32_t)keeper_at;
-    block->plan.flags = AC_CLOSE_OTHERS | AC_TETHER | AC_NEW_GROUP;
-    block->plan.move_count = count;
-    block->plan.argument_count = 3;
-    block->plan.variable_count = 1;
     return block;
 }
 

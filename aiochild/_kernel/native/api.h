@@ -101,11 +101,11 @@ struct ac_block {
     int32_t received; /* the child has emptied its lane */
     int32_t holding;  /* the child has yet to close the descriptors that are not its own */
     /* What ac_launch leaves for its caller. The child touches none of it. */
-    int32_t pid, pidfd, exit_fd;
-    int32_t our_ends[4], childs_ends[4]; /* AC_PIPES of each; -1 where there is none */
+    int32_t pid, exit_fd, pidfd;
+    int32_t our_ends[4]; /* AC_PIPES of them; -1 where there is none */
     int32_t tether[2], tether_error;
-    int32_t lane_state;
     int32_t refused; /* the kernel does not allow this backend */
+    int32_t lane_state, childs_ends[4];
     struct ac_waiter *waiter;
 
     void (*on_failure)(struct ac_block *); /* if set, it reports in place of the pipe */
@@ -125,7 +125,9 @@ struct ac_lane {
 };
 
 struct ac_block *ac_block_new(size_t capacity);
-int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings);
+ssize_t ac_block_load(struct ac_block *block, const char *data, size_t size, const char *variables,
+                      size_t variables_size, uint32_t flags, uint32_t move_count,
+                      uint32_t path_count, uint32_t argument_count, uint32_t variable_count);
 int ac_block_free(struct ac_block *block);
 int ac_open_pipe(int *ends, int for_anyone);
 int ac_open_pipes(struct ac_block *block);
@@ -140,6 +142,7 @@ void ac_lane_drain(const struct ac_lane *lane);
 /* ---- The tether ---- */
 
 int ac_tether_tie(int target, int *ends);
+void ac_tether_pull(int read_end, int write_end);
 void ac_tether_disarm(int read_end, int write_end);
 int ac_tether_signal(int read_end, int write_end, int signal);
 

@@ -29,6 +29,12 @@ int ac_tether_tie(int target, int *ends)
     return (int)result;
 }
 
+void ac_tether_pull(int read_end, int write_end)
+{
+    RAW(SYS_close, read_end);
+    RAW(SYS_close, write_end);
+}
+
 void ac_tether_disarm(int read_end, int write_end)
 {
     RAW(SYS_fcntl, read_end, F_SETOWN, 0);

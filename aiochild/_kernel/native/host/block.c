@@ -29,18 +29,32 @@ static int in_use(struct ac_block *block)
     return __atomic_load_n(&block->sharing, __ATOMIC_ACQUIRE);
 }
 
-/* Clears the header and copies the plan's data in. `strings` bounds its zero bytes. */
-int ac_block_load(struct ac_block *block, const char *data, size_t size, size_t strings)
+/* Clears the header and copies the plan's data in: all but the environment, and then that.
+ * Returns 0; or the capacity that it would take; or -errno. */
+ssize_t ac_block_load(struct ac_block *block, const char *data, size_t size, const char *variables,
+                      size_t variables_size, uint32_t flags, uint32_t move_count,
+                      uint32_t path_count, uint32_t argument_count, uint32_t variable_count)
 {
-    size_t capacity = block->capacity;
+    size_t capacity = block->capacity, strings = argument_count + variable_count;
+    if (flags & (AC_KEPT | AC_SET_IDS)) { /* for ac_hand_over; the child rewrites the moves */
+        strings = variable_count + 1 + move_count * sizeof(struct ac_move);
+        for (size_t i = 0; i < size; i++)
+            strings += !data[i];
+    }
     if (in_use(block))
         return -EBUSY;
-    if (ac_room(size, strings) > capacity)
-        return -ENOBUFS;
+    if (ac_room(size + variables_size, strings) > capacity)
+        return (ssize_t)ac_room(size + variables_size, strings);
     memset(block, 0, sizeof *block);
     memcpy(block + 1, data, size);
+    memcpy((char *)(block + 1) + size, variables, variables_size);
     block->capacity = capacity;
-    block->plan.data_size = size;
+    block->plan.data_size = size + variables_size;
+    block->plan.flags = flags;
+    block->plan.move_count = move_count;
+    block->plan.path_count = path_count;
+    block->plan.argument_count = argument_count;
+    block->plan.variable_count = variable_count;
     block->pidfd = block->exit_fd = block->plan.report_fd = -1;
     for (int i = 0; i < AC_PIPES; i++)
         block->our_ends[i] = block->childs_ends[i] = -1;
