@@ -40,15 +40,20 @@ class Compiler:
 
     def child_objects(self) -> list[Path]:
         """All that runs between clone and exec."""
+        return self._without_libc("child")
+
+    def _without_libc(self, program: str) -> list[Path]:
         return [
-            self.build(f"{source.stem}.o", *_NO_LIBC, "-c", source) for source in _sources("child")
+            self.build(f"{program}-{source.stem}.o", *_NO_LIBC, "-c", source)
+            for source in _sources(program)
         ]
 
     def keeper(self, child_objects: Sequence[Path]) -> Path:
         macros = self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
         # Static even with a libc: its environment is the child's plan, which no loader may read.
         link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else ["-static"]
-        return self.build(KEEPER, *_NO_LIBC, *_sources("keeper"), *child_objects, *link, "-s")
+        # Compiled apart from the link: given -nostdlib, zig hides libc's headers too.
+        return self.build(KEEPER, *self._without_libc("keeper"), *child_objects, *link, "-s")
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
         """Links the parent's side and the child's with the given sources."""

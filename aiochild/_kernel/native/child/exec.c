@@ -1,7 +1,8 @@
 /* Finding and executing the program. The rules of child.c apply. */
 #include "native.h"
 
-#include <limits.h>
+/* The kernel's PATH_MAX. Freestanding, clang's <limits.h> lacks it. */
+enum { LONGEST_PATH = 4096 };
 
 static const char *list_strings(const char **list, const char *string, uint32_t count)
 {
@@ -18,12 +19,12 @@ static int next_candidate(char *path, const char **search, const char *program)
     size_t size = 0;
     const char *at = *search;
     for (; *at && *at != ':'; at++)
-        if (size < PATH_MAX)
+        if (size < LONGEST_PATH)
             path[size++] = *at;
     *search = *at ? at + 1 : 0;
-    if (size && size < PATH_MAX)
+    if (size && size < LONGEST_PATH)
         path[size++] = '/';
-    while (size < PATH_MAX)
+    while (size < LONGEST_PATH)
         if (!(path[size++] = *program++))
             return 1;
     return 0;
@@ -67,7 +68,7 @@ _Noreturn void ac_exec(struct ac_block *block)
     const char **envp = argv + plan->argument_count + 1;
     list_strings(envp, list_strings(argv, arguments, plan->argument_count), plan->variable_count);
 
-    char path[PATH_MAX];
+    char path[LONGEST_PATH];
     long error = -ENOENT;
     for (const char *rest = search; rest;) {
         long result = -ENAMETOOLONG;
