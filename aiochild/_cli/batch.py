@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
     contain: Contain = "tree" if features_or_fail().tree else "group"
     if options.file is None and os.isatty(0):
         raise Failure("name a file of commands, pipe them in, or give - to type them")
-    return asyncio.run(Batch(batchfile.load(options.file), options, contain).until_done())
+    return asyncio.run(Batch(batchfile.commands(options.file), options, contain).until_done())
 
 
 class Batch:
@@ -89,7 +89,7 @@ class Batch:
         """A job starts only once we have seen the one it replaces, so none follows a failure."""
         for entry in self._entries:
             await self._turns.acquire()
-            yield shell(entry.script)
+            yield shell(entry.text)
 
     async def _redraw(self) -> None:
         while self._report.has_bar:

@@ -12,8 +12,11 @@ _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 
 
 def plug_closed_streams() -> None:
-    """Keeps our own descriptors off 0, 1 and 2. The plugs close at exec, so no child has them."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+    """Keeps our own descriptors off 0, 1 and 2.
+
+    To read or write a plug fails as if it were closed, and no child inherits one.
+    """
+    while (fd := os.open(os.devnull, os.O_PATH)) <= 2:
         pass
     os.close(fd)
 

@@ -40,7 +40,7 @@ class Report:
 
     def job(self, entry: Entry, job: FinishedJob) -> None:
         self._done += 1
-        command, outcome = _shorten(entry.script), _outcome(job)
+        command, outcome = _shorten(entry.text), _outcome(job)
         if job.error is not None:
             self._failed += 1
             if len(self._failures) < _FAILURES_LISTED:
@@ -135,7 +135,7 @@ def _as_json(entry: Entry, job: FinishedJob) -> bytes:
     """Pure ASCII. Strict parsers refuse lone surrogates, so what is not UTF-8 becomes U+FFFD."""
     result = job.result
     record = {
-        "command": entry.script.decode(errors="replace"),
+        "command": entry.text.decode(errors="replace"),
         "returncode": result.returncode if result else None,
         "stdout": result.stdout.decode(errors="replace") if result else "",
         "stderr": result.stderr.decode(errors="replace") if result else f"{_outcome(job)}\n",

@@ -1,0 +1,97 @@
+"""Finds the lines of a batch file that, each run by itself, would not do what was meant."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Sequence
+
+# Indentation, the no-break spaces of a web page, and the marks of files that were joined.
+_MARGIN = re.compile(rb"\A(?:\s|\xc2\xa0|\xef\xbb\xbf)+")
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
+# CR, NEL, and Unicode's line and paragraph separators: an editor may show a new line there.
+_BREAK = rb"(?:\r|\xc2\x85|\xe2\x80[\xa8\xa9])"
+_INNER_BREAK = re.compile(rb"%s(?!\s|%s|\Z)|\r" % (_BREAK, _BREAK))
+_QUOTED_OR_COMMENT = re.compile(rb"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|()])(#.*)""")
+
+# Most lines are plain words and operators, and need no shell to say that they are whole.
+_VARIABLE = rb"\$\{\w+\}|\$(?![({'\[])"
+_QUOTED = rb"""\\.|'[^']*'|"(?:[^"`$\\]|\\.|%s)*+\"""" % _VARIABLE
+_WORD = rb"""(?!#)(?:[^\s'"`$\\|&;<>()\[\]]|%s|%s)++""" % (_QUOTED, _VARIABLE)
+_RESERVED = rb"[!{}]|case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time"
+_RESERVED += rb"|until|while"
+_SIMPLE = rb"(?!(?:%s)(?![\w.-]))%s(?: *+(?:>>|[<>]&?)? *+%s)*+" % (_RESERVED, _WORD, _WORD)
+_PLAIN = re.compile(rb"%s(?: *+(?:&&|\|\|?|;) *+%s)*+" % (_SIMPLE, _SIMPLE))
+
+_VALUE = rb"(?:\$\([^()]*\)|%s)*+" % _WORD
+_CD = re.compile(rb"cd(?:\s++%s)*+[\s;]*+(?:#.*)?" % _VALUE)
+_ASSIGNMENT = re.compile(rb"(?:export\s+)?(\w+)=%s[\s;]*+(?:#.*)?" % _VALUE)
+_EXPANSION = re.compile(rb"\$\{?(\w+)")
+_OWN_SHELL = "each line has a shell of its own: join the commands with && on one line"
+
+
+def trim(line: bytes) -> bytes:
+    line = _MARGIN.sub(b"", line).rstrip(b"\r\n")
+    script = line.rstrip()
+    return line[: len(script) + 1] if _ends_in_escape(script) else script  # an escaped space
+
+
+def is_command(line: bytes) -> bool:
+    return bool(line) and not line.startswith(b"#")
+
+
+def first_fault(lines: Sequence[bytes]) -> tuple[int, str] | None:
+    """The number of a trimmed line, and what is wrong with it."""
+    moved_on = 0
+    assigned_on: dict[bytes, int] = {}
+    for number, line in enumerate(lines, 1):
+        if cause := _not_one_line(line):
+            return number, cause
+        if not is_command(line):
+            continue
+        if cause := _not_whole(line):
+            return number, cause
+        if moved_on:
+            return moved_on, f"this cd would not hold for line {number}, as {_OWN_SHELL}"
+        for name in _EXPANSION.findall(line) if assigned_on else ():
+            if name in assigned_on and not re.search(rb"(?<![\w${])%s\b" % name, line):
+                lost = f"${name.decode()} would not be set on line {number}"
+                return assigned_on[name], f"{lost}, as {_OWN_SHELL}"
+        if _CD.fullmatch(line):
+            moved_on = number
+        elif assignment := _ASSIGNMENT.fullmatch(line):
+            assigned_on[assignment[1]] = number
+    return None
+
+
+def _not_one_line(line: bytes) -> str | None:
+    if _CONTROL.search(line) and line.decode(errors="ignore").encode() != line:
+        return "bytes that are not text: this is a binary file"
+    if _INNER_BREAK.search(line):
+        unquoted = _QUOTED_OR_COMMENT.sub(lambda match: match[1] or b"_", line)
+        if found := _INNER_BREAK.search(unquoted):
+            name = "a CR" if found[0] == b"\r" else f"U+{ord(found[0].decode()):04X}"
+            return f"mixed line ends, with {name} inside this line: use one kind, or quote it"
+    return None
+
+
+def _not_whole(line: bytes) -> str | None:
+    if _ends_in_escape(line):
+        return "it ends in a backslash, but a command must fit on one line"
+    # The braces catch a here-document, which the end of the input would close in silence.
+    if _PLAIN.fullmatch(line) or _syntax_error(b"{ %s\n}" % line) is None:
+        return None
+    cause = _syntax_error(line) or "a here-document is left open"
+    return f"it is not a whole command, and a command must fit on one line ({cause})"
+
+
+def _syntax_error(script: bytes) -> str | None:
+    # On stdin, since dash before 0.5.11 runs the script of `-n -c`.
+    done = subprocess.run(["/bin/sh", "-n"], input=script, capture_output=True)
+    if done.returncode == 0:
+        return None
+    return done.stderr.decode(errors="replace").partition("\n")[0].rpartition(": ")[2]
+
+
+def _ends_in_escape(script: bytes) -> bool:
+    return (len(script) - len(script.rstrip(b"\\"))) % 2 == 1
