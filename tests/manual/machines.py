@@ -3,35 +3,52 @@
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "aiochild-tests")
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def unpacked(package, architecture):
-    """The folder with a package's files. It keeps its own lists, and installs nothing."""
+def apt(architecture, *arguments, folder=None):
+    """Runs an apt program with lists of its own, as if nothing were installed."""
     home = CACHE / architecture
     settings = {
         "APT::Architecture": architecture,
         "APT::Architectures": architecture,
+        "Dir::Etc::SourceList": home / "sources.list",
         "Dir::State::Lists": home / "lists",
         "Dir::State::Status": os.devnull,
         "Dir::Cache": home,
     }
-    apt = [f"-o{name}={value}" for name, value in settings.items()]
-    folder = home / package
-    if not folder.exists():
+    flags = [f"-o{name}={value}" for name, value in settings.items()]
+    if not (home / "sources.list").exists():
         (home / "lists").mkdir(parents=True, exist_ok=True)
-        subprocess.run(["apt-get", *apt, "-qq", "update"], check=True)
+        listing = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Codename: bookworm"]
+        mirror = subprocess.check_output([*listing, "Origin: Debian"], text=True).split()[0]
+        (home / "sources.list").write_text(
+            f"deb-src [signed-by={KEYRING}] {mirror} bookworm main\n"
+        )
+        subprocess.run(["apt-get", *flags, "-qq", "update"], check=True)
+    argv = [arguments[0], *flags, *arguments[1:]]
+    return subprocess.check_output(argv, cwd=folder, text=True)
+
+
+def unpacked(package, architecture, *, with_needs=False):
+    """The folder with a package's files. It installs nothing."""
+    folder = CACHE / architecture / package
+    if not folder.exists():
+        names = [package]
         if package == "kernel":
-            needs = subprocess.check_output(
-                ["apt-cache", *apt, "depends", f"linux-image-{architecture}"], text=True
-            )
-            package = re.search(r"linux-image-\d\S+", needs)[0]
-        subprocess.run(["apt-get", *apt, "-qq", "download", package], cwd=home, check=True)
-        (archive,) = home.glob(f"{package}_*.deb")
-        subprocess.run(["dpkg-deb", "-x", archive, folder], check=True)
-        archive.unlink()
+            needs = apt(architecture, "apt-cache", "depends", f"linux-image-{architecture}")
+            names = re.findall(r"linux-image-\d\S+", needs)[:1]
+        elif with_needs:
+            plan = apt(architecture, "apt-get", "-s", "--no-install-recommends", "install", package)
+            names = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+        with tempfile.TemporaryDirectory() as downloads:
+            apt(architecture, "apt-get", "-qq", "download", *names, folder=downloads)
+            for archive in Path(downloads).iterdir():
+                subprocess.run(["dpkg-deb", "-x", archive, folder], check=True)
     return folder
 
 

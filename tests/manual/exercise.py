@@ -1,0 +1,118 @@
+"""Uses each part of the C core through an installed aiochild, on every backend.
+
+It needs nothing but aiochild and a few POSIX programs, so the other checks run it anywhere.
+"""
+
+import asyncio
+import dataclasses
+import enum
+import os
+import platform
+import resource
+import signal
+import sys
+import tempfile
+import time
+import typing
+from pathlib import Path
+
+import aiochild
+from aiochild import PIPE, run, shell
+
+
+async def failure(kind, call):
+    try:
+        await call
+    except kind as error:
+        return error
+    raise AssertionError(f"no {kind.__name__}")
+
+
+async def commands(folder):
+    assert (await run(["cat"], input=b"x" * 300_000)).stdout == b"x" * 300_000
+    assert (await run(shell("exit 3"), check=False)).returncode == 3
+    assert (await run(["tty"], pty=True)).stdout.startswith(b"/dev/pts/")
+    assert (await aiochild.pipeline(["seq", "9"], ["tail", "-n1"])).stdout == b"9\n"
+    await failure(FileNotFoundError, run(["no-such-program"]))
+    await failure(aiochild.ChildTimeout, run(["sleep", "60"], timeout=0.1))
+    await asyncio.gather(*(run(["true"]) for _ in range(20)))
+
+
+async def settings(folder):
+    with open(folder / "seven", "wb") as file:
+        command = shell(
+            "pwd; umask; ulimit -n; echo $A; echo x >&7",
+            cwd=folder,
+            umask=0o27,
+            rlimits={resource.RLIMIT_NOFILE: 99},
+            extra_env={"A": "b"},
+            pass_fds={7: file.fileno()},
+            nice=1,
+        )
+        shown = (await run(command, text=True)).stdout.split()
+    assert shown == [str(folder), "0027", "99", "b"] and (folder / "seven").read_text() == "x\n"
+    if os.geteuid() == 0:
+        assert (await run(["id", "-u"], user=54321, group=54321, cwd="/")).stdout == b"54321\n"
+
+
+async def tree(folder):
+    script = "setsid sh -c 'echo $$; exec sleep 60' & wait"
+    async with aiochild.spawn(shell(script), contain="tree", stdout=PIPE) as child:
+        daemon = int(await child.stdout.receive_until(b"\n"))
+        assert await child.stop() == -signal.SIGTERM
+    assert not Path(f"/proc/{daemon}").exists()
+    await failure(FileNotFoundError, run(["no-such-program"], contain="tree"))
+
+
+async def fork_server(folder):
+    # What a script defines is copied, which is where cloudpickle lags behind Python.
+    class Colour(enum.Enum):
+        RED = 1
+
+    @dataclasses.dataclass
+    class Box(typing.Generic[typing.AnyStr]):
+        colour: Colour
+
+    class Shape(typing.Protocol):
+        def area(self) -> "float": ...
+
+    class Square(Shape):
+        def area(self) -> float:
+            return 4
+
+    async with aiochild.ForkServer() as server:
+        assert await server.call(lambda: Box(Colour.RED)) == Box(Colour.RED)
+        assert await server.call(lambda: Square().area()) == 4
+        assert await server.call(bytes, 3_000_000) == bytes(3_000_000)
+        assert await server.call(os.getcwd, cwd=folder) == str(folder)
+        await failure(ZeroDivisionError, server.call(divmod, 1, 0))
+        await failure(FileNotFoundError, server.call(int, cwd=folder / "missing"))
+        await failure(aiochild.ChildTimeout, server.call(time.sleep, 60, timeout=0.1))
+        assert await asyncio.gather(*(server.call(abs, -n) for n in range(8))) == [*range(8)]
+        async with server.spawn(print, "hello", stdout=PIPE) as child:
+            assert await child.stdout.read() == b"hello\n"
+
+
+async def command_line(folder):
+    program = [sys.executable, "-m", "aiochild"]
+    assert (await run([*program, "run", "-t.1", "sleep", "60"], check=False)).returncode == 124
+    assert (await run([*program, "batch"], input=b"echo $(echo a)\n")).stdout == b"a\n"
+
+
+PARTS = [commands, settings, tree, fork_server]
+
+
+def check(part):
+    with tempfile.TemporaryDirectory() as folder:
+        asyncio.run(part(Path(folder).resolve()))
+    print(f"  {aiochild.features().backend}: {part.__name__}", flush=True)
+
+
+if __name__ == "__main__":
+    print(f"{aiochild.__file__}, Python {platform.python_version()}", flush=True)
+    check(command_line)
+    for os.environ["AIOCHILD_BACKEND"] in ("clone3", "clone", "vfork"):
+        for each in PARTS:
+            check(each)
+        aiochild.reserve_descriptors()
+    print(f"exercise passed on Linux {platform.release()} {platform.machine()}")
