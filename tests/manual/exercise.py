@@ -1,8 +1,11 @@
 """Uses each part of the C core through an installed aiochild, on every backend.
 
+    python tests/manual/exercise.py [BACKEND...]
+
 It needs nothing but aiochild and a few POSIX programs, so the other checks run it anywhere.
 """
 
+import abc
 import asyncio
 import dataclasses
 import enum
@@ -73,8 +76,11 @@ async def fork_server(folder):
     class Box(typing.Generic[typing.AnyStr]):
         colour: Colour
 
-    class Shape(typing.Protocol):
-        def area(self) -> "float": ...
+    class Shape(abc.ABC):
+        sides: int
+
+        @abc.abstractmethod
+        def area(self) -> float: ...
 
     class Square(Shape):
         def area(self) -> float:
@@ -111,7 +117,8 @@ def check(part):
 if __name__ == "__main__":
     print(f"{aiochild.__file__}, Python {platform.python_version()}", flush=True)
     check(command_line)
-    for os.environ["AIOCHILD_BACKEND"] in ("clone3", "clone", "vfork"):
+    for backend in sys.argv[1:] or ("clone3", "clone", "vfork"):
+        os.environ["AIOCHILD_BACKEND"] = backend
         for each in PARTS:
             check(each)
         aiochild.reserve_descriptors()

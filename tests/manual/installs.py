@@ -58,11 +58,10 @@ def lowest_versions(folder, source, python):
     python = environment(folder, *floors, "editables", python=python)
     # In a copy of its own, as the tests import the package that lies beside them.
     copy = shutil.copytree(source, folder / "source")
-    call(
-        python, "-m", "pip", "install", "-q", "--no-build-isolation", *floors, "-e", f"{copy}[test]"
-    )
+    call(folder / "bin/pip", "install", "-q", "--no-build-isolation", *floors, f"-e{copy}[test]")
     exercise(python, copy)
-    call(python, "-m", "pytest", "-qn2", "-k", ON_THE_FLOORS, cwd=copy)
+    pytest = ["-m", "pytest", "-qn2", "-Wignore::SyntaxWarning"]  # old code on a new Python
+    call(python, *pytest, "-k", ON_THE_FLOORS, cwd=copy)
 
 
 def main(pythons):

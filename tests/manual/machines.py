@@ -22,7 +22,7 @@ def apt(architecture, *arguments, folder=None):
         "Dir::Cache": home,
     }
     flags = [f"-o{name}={value}" for name, value in settings.items()]
-    if not (home / "sources.list").exists():
+    if not any(home.glob("lists/*_Sources*")):
         (home / "lists").mkdir(parents=True, exist_ok=True)
         listing = ["apt-get", "indextargets", "--format=$(REPO_URI)", "Codename: bookworm"]
         mirror = subprocess.check_output([*listing, "Origin: Debian"], text=True).split()[0]

@@ -40,7 +40,7 @@ def _build(cpu, scratch):
     settings = {
         "CC": f"{zig} cc -target {cpu}-linux-musl -dynamic",
         "AR": f"{zig} ar",
-        "READELF": "readelf",
+        "READELF": shutil.which("readelf"),
         "CFLAGS": "-w -g0 -fno-sanitize=all",
         "OPT": "-O1 -DNDEBUG -fwrapv",
         "MODULE_BUILDTYPE": "static",

@@ -38,6 +38,7 @@ poweroff -f
 
 def sanitizers(scratch, source):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    scratch.chmod(0o1777)  # for the reports of a child that is another user
     for build, flags in SANITIZERS.items():
         heading(f"The {build} build, with {flags}")
         compiler = scratch / f"{build}-cc"
@@ -47,13 +48,16 @@ def sanitizers(scratch, source):
         # A report in a child would go unseen on its stderr. Python itself leaks at exit.
         options = f"log_path={scratch}/report:detect_leaks=0:verify_asan_link_order=0"
         settings = {"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "PYTHONMALLOC": "malloc"}
-        if "address" in flags:
+        backends = []
+        if build == "portable":
             settings["LD_PRELOAD"] = runtime
+            backends = ["clone", "vfork"]
         try:
-            exercise(python, source, env=os.environ | settings)
+            exercise(python, source, *backends, env=os.environ | settings)
         finally:
             reports = "".join(path.read_text() for path in scratch.glob("report.*"))
-            assert not reports, reports
+            # ASan also warns of each child's stack, which it does not know.
+            assert "ERROR" not in reports and "runtime error" not in reports, reports
 
 
 def install(dist, tag, folder):

@@ -35,5 +35,6 @@ def environment(folder, *requirements, python=sys.executable, **options):
     return folder / "bin/python"
 
 
-def exercise(python, source, **options):
-    call(python, "-P", "-Werror", source / "tests/manual/exercise.py", cwd="/", **options)
+def exercise(python, source, *backends, **options):
+    script = source / "tests/manual/exercise.py"
+    call(python, "-P", "-Werror", script, *backends, cwd="/", **options)
