@@ -46,7 +46,9 @@ def arguments(path: str | None) -> list[Entry]:
     with _opened(path) as chunks:
         data = _text(chunks)
         lines = _split(data, b"\n" if b"\n" in data else b"\r")
-        return _fitting([Entry(n, text.removeprefix(_MARK).rstrip(b"\r")) for n, text in lines])
+        entries = [Entry(n, text.removeprefix(_MARK).rstrip(b"\r")) for n, text in lines]
+        # `rm -r ./{}` must not run for a blank line.
+        return _fitting([entry for entry in entries if entry.text.strip()])
 
 
 def nul_separated(path: str | None) -> list[Entry]:
@@ -54,7 +56,7 @@ def nul_separated(path: str | None) -> list[Entry]:
         entries = _split(b"".join(chunks).removeprefix(_MARK), b"\0")
         if entries[-1].text in (b"\n", b"\r\n"):  # An editor ended the file with it.
             entries.pop()
-        return _fitting(entries)
+        return _fitting([entry for entry in entries if entry.text])
 
 
 @contextmanager
@@ -108,9 +110,8 @@ def _split(data: bytes, separator: bytes) -> list[Entry]:
 
 
 def _fitting(entries: list[Entry]) -> list[Entry]:
-    """Without the empty ones: `rm -r ./{}` must not run for a blank line."""
     for number, text in entries:
         if len(text) > _LONGEST:
             sizes = f"{len(text)} bytes; the most is {_LONGEST}"
             raise _BadLine(number, f"too long for the kernel ({sizes})")
-    return [entry for entry in entries if entry.text]
+    return entries

@@ -164,7 +164,7 @@ LISTS = {
     "joined files with BOMs": b"".join(x.encode("utf-8-sig") for x in NAMES.splitlines(True)),
     "UTF-16": NAMES.replace("\n", "\r\n").encode("utf-16"),
     "UTF-32": NAMES.encode("utf-32"),
-    "empty lines": NAMES.replace("\n", "\n\n\r\n").encode(),
+    "blank lines": NAMES.replace("\n", "\n\n \t\r\n").encode(),
     "no final newline": NAMES[:-1].encode(),
 }
 
