@@ -24,6 +24,12 @@ SANITIZERS = {
     "portable": "-DAC_PORTABLE -fsanitize=address,undefined -fno-sanitize-recover=all",
     "usual": "-fsanitize=undefined -fsanitize-undefined-trap-on-error",
 }
+NOT_STATIC = 'for word; do shift; case $word in -static | -s) ;; *) set -- "$@" "$word"; esac; done'
+# For the keeper, which does not get our environment.
+BUILT_IN_OPTIONS = """
+__attribute__((weak)) const char *__asan_default_options(void) {{ return "{0}"; }}
+__attribute__((weak)) const char *__ubsan_default_options(void) {{ return "{0}"; }}
+"""
 INIT = """#!/busybox sh
 /busybox mkdir -p /tools /proc /dev /tmp
 /busybox --install -s /tools
@@ -39,19 +45,20 @@ poweroff -f
 def sanitizers(scratch, source):
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     scratch.chmod(0o1777)  # for the reports of a child that is another user
+    # A report in a child would go unseen on its stderr. Python itself leaks at exit.
+    options = f"log_path={scratch}/report:detect_leaks=0:verify_asan_link_order=0"
+    (header := scratch / "options.h").write_text(BUILT_IN_OPTIONS.format(options))
     for build, flags in SANITIZERS.items():
         heading(f"The {build} build, with {flags}")
-        compiler = scratch / f"{build}-cc"
-        compiler.write_text(f'#!/bin/sh\nexec gcc "$@" -g -Werror {flags}\n')
+        settings, backends, script = {}, [], f'exec gcc "$@" -g -Werror {flags}'
+        if build == "portable":
+            settings = {"LD_PRELOAD": runtime, "PYTHONMALLOC": "malloc"}
+            settings["ASAN_OPTIONS"] = settings["UBSAN_OPTIONS"] = options
+            backends = ["clone", "vfork"]
+            script = f"{NOT_STATIC}\n{script} -include {header}"
+        (compiler := scratch / f"{build}-cc").write_text(f"#!/bin/sh\n{script}\n")
         compiler.chmod(0o755)
         python = environment(scratch / build, source, env=os.environ | {"CC": str(compiler)})
-        # A report in a child would go unseen on its stderr. Python itself leaks at exit.
-        options = f"log_path={scratch}/report:detect_leaks=0:verify_asan_link_order=0"
-        settings = {"ASAN_OPTIONS": options, "UBSAN_OPTIONS": options, "PYTHONMALLOC": "malloc"}
-        backends = []
-        if build == "portable":
-            settings["LD_PRELOAD"] = runtime
-            backends = ["clone", "vfork"]
         try:
             exercise(python, source, *backends, env=os.environ | settings)
         finally:
