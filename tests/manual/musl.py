@@ -29,11 +29,13 @@ def _build(cpu, scratch):
     apt("amd64", "apt-get", "-qq", "source", "--download-only", VERSION, folder=scratch)
     subprocess.run(["tar", "-xf", *scratch.glob("*.orig.tar.?z")], cwd=scratch, check=True)
     (source,) = scratch.glob("Python-*")
+    # `--build` decides how extensions are named. Debian's musl lacks some calls that zig's has.
     script = f"""
-        ./configure -q --host={cpu}-linux-musl --build=x86_64-linux-gnu --disable-ipv6 \\
+        ./configure -q --host={cpu}-linux-musl --build=x86_64-unknown-linux-musl --disable-ipv6 \\
             --with-build-python=/usr/bin/{VERSION} --with-pkg-config=no --disable-test-modules \\
-            ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no
-        grep -v -e ^_ctypes -e ^_decimal Modules/Setup.stdlib >Modules/Setup.local
+            ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no \\
+            ac_cv_func_preadv2=no ac_cv_func_pwritev2=no
+        grep -Ev '^_(crypt|ctypes|decimal)' Modules/Setup.stdlib >Modules/Setup.local
         make -s Makefile
         make -s -j2 python pybuilddir.txt
     """
