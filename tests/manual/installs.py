@@ -24,6 +24,7 @@ ON_THE_FLOORS = "(trio and clone3) or draws_a_bar"
 
 def wheel_with_no_compiler(scratch, source, dist):
     heading("The wheel, with no compiler")
+    scratch.chmod(0o755)  # The exercise runs a program as another user.
     (programs := scratch / "programs").mkdir()
     for name in PROGRAMS.split():
         (programs / name).symlink_to(shutil.which(name))
