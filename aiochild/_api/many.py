@@ -148,9 +148,13 @@ class Jobs(Schedule[FinishedJob]):
 
     def _on_final(self, job: FinishedJob) -> None:
         if job.error is not None and self._fail_fast:
-            self._start_no_more()
-            for execution in list(self._executions):
-                execution.stop()
+            self._call_off()
+
+    def _call_off(self) -> None:
+        """Starts no more, and stops those that run, which are still reported."""
+        self._start_no_more()
+        for execution in list(self._executions):
+            execution.stop()
 
     async def _attempt(self, monitor: Monitor, order: _Order, attempt: int) -> FinishedJob | None:
         """None if it was called off before it started."""

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from typing import Protocol
 
-from .._io.output import Output
 from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
 from .._model.outcome import Outcome
+
+
+class Watched(Protocol):
+    """What `idle_timeout` needs of an output."""
+
+    on_output: Callable[[], object] | None
+
+    def is_silent(self) -> bool: ...
 
 
 class Deadlines:
@@ -17,7 +25,7 @@ class Deadlines:
     _timer: Timer | None = None
     _idle_timer: Timer | None = None
     _on_passed: Callable[[Outcome], object] | None = None
-    _outputs: tuple[Output, ...] = ()
+    _outputs: tuple[Watched, ...] = ()
 
     def __init__(self, monitor: Monitor, timeout: float | None, idle_timeout: float | None) -> None:
         self._monitor = monitor
@@ -37,7 +45,7 @@ class Deadlines:
             self._note_output()
             self._idle_timer = monitor.loop.later(self._idle_timeout, self._on_silence, monitor)
 
-    def listen_to(self, output: Output) -> None:
+    def listen_to(self, output: Watched) -> None:
         self._outputs += (output,)
         output.on_output = self._note_output
 

@@ -25,7 +25,7 @@ from .._model.command import Command
 from .._model.outcome import Outcome, StoppedBy
 from .._model.result import Result
 from . import results, turns
-from .deadlines import Deadlines
+from .deadlines import Deadlines, Watched
 from .lifecycle import DONE, Lifecycle
 from .settings import Settings
 from .shutdown import LAST_CALL, outwait, shut_down
@@ -135,6 +135,10 @@ class Execution:
         if self.is_stopping:  # while its user was looked up
             self._blame_deadline()
             lifecycle.stop(why=self._deadline.stops_as if self._deadline else "request")
+
+    def listen_to(self, output: Watched) -> None:
+        """`idle_timeout` also counts this output, which does not pass through us."""
+        self.deadlines.listen_to(output)
 
     def _lines(self, lifecycle: Lifecycle, output: Output, callback: Any) -> LineSink:
         settings, self._is_relayed = self.settings, True

@@ -18,7 +18,8 @@ from typing import Any
 
 from .._io.routes import STDOUT
 from .._io.stdio import Stdio
-from .._kernel import fds, procfs
+from .._kernel import fds, pidfds, procfs
+from .._kernel.failure import Culprit
 from .._kernel.process import EMPTY, EXITED, KILL_PATIENCE, STARTING, Process
 from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
@@ -81,6 +82,7 @@ class Lifecycle:
         self._watched: tuple[int, ...] = ()
         self._observers: tuple[Callable[[Lifecycle], object], ...] = ()
         self._on_loop_end: Callable[[], object] | None = None
+        self._before_stop_signal: Callable[[int], object] | None = None
         self._spare_pidfd: fds.Fd | None = None
         try:
             self._watch(process.waits_on())
@@ -96,6 +98,14 @@ class Lifecycle:
     def is_ours(self) -> bool:
         """False in a forked copy of the process."""
         return self.process.owner == os.getpid()
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def start_failure(self) -> tuple[OSError, Culprit | None] | None:
+        process = self.process
+        return None if process.failure is None else (process.failure, process.culprit)
 
     def has_settled(self) -> bool:
         """Whether the exec is behind it, one way or the other."""
@@ -168,6 +178,16 @@ class Lifecycle:
     def forget(self, observer: Callable[[Lifecycle], object]) -> None:
         self._observers = tuple(each for each in self._observers if each != observer)
 
+    def before_each_stop_signal(self, callback: Callable[[int], object]) -> None:
+        """It gets `stop_signal` and SIGKILL, each just before the sequence sends it."""
+        self._before_stop_signal = callback
+
+    def leave_terminal_alone(self) -> None:
+        """The caller will put our terminal in order itself."""
+        if (terminal := self.stdio.host_terminal) is not None:
+            self.stdio.host_terminal = None
+            terminal.close()
+
     def outlive_loop(self, instead: Callable[[], object]) -> None:
         """If the loop ends first, call this in place of `end_now`."""
         self._on_loop_end = instead
@@ -187,6 +207,13 @@ class Lifecycle:
         if number in (signal.SIGTERM, signal.SIGKILL):
             self._before_killing()
         self.process.signal(number)
+
+    def signal_child_alone(self, number: int) -> None:
+        """Without pidfds, all that is contained gets it."""
+        if (pidfd := self.process.pidfd) is None:
+            self.process.signal(number)
+        else:
+            pidfds.send_signal(pidfd, number)
 
     def stop(self, grace: float | None = None, why: StoppedBy | None = None) -> None:
         """Begins the sequence. A later call can bring the SIGKILL nearer, but not put it off."""
@@ -237,6 +264,10 @@ class Lifecycle:
         self._exited_at = self._exited_at or (now if process.state >= EXITED else 0)
         self._deadline = math.inf if duration is None else self.monitor.loop.now() + duration
         self.phase, self._pause = phase, _FIRST_PAUSE
+        if self._before_stop_signal is not None and phase in (STOPPING, KILLING):
+            self._before_stop_signal(
+                signal.SIGKILL if phase is KILLING else self.command.stop_signal
+            )
         if phase is STOPPING:
             self._is_stop_wanted = True
             if process.state is EXITED:
@@ -272,7 +303,7 @@ class Lifecycle:
         if self._timer is not None:
             monitor.loop.cancel(self._timer)
         monitor.loop.discharge(self)
-        monitor.on_failure = self._on_loop_end = None
+        monitor.on_failure = self._on_loop_end = self._before_stop_signal = None
         if stdio.feeder is not None:
             stdio.close_stdin()
         if stdio.host_terminal is not None and self._owes_terminal:

@@ -74,6 +74,14 @@ class FileSink(Sink):
         self._has_ended = True
         self._flush(announce=False)
 
+    def _on_ready(self) -> None:
+        try:
+            self._flush()
+        except OSError as error:
+            if self.on_error is None:
+                raise
+            self.on_error(error)
+
     def _flush(self, announce: bool = True) -> None:
         if (pipe := self._pipe) is None or self._is_closed:
             return
@@ -92,7 +100,7 @@ class FileSink(Sink):
             if not chunks[0]:
                 chunks.popleft()
         if chunks:
-            pipe.watch(self._flush)
+            pipe.watch(self._on_ready)
             return
         pipe.unwatch()
         self.is_busy = False

@@ -134,6 +134,8 @@ class Output(Pipe):
             self._sinks += (self._unread,)
         for sink in self._sinks:
             sink.on_room = self._flow
+        for sink in self.targets:
+            sink.on_error = self.fail
         if self.capture is not None:
             self._sinks += (self.capture,)
         self._flow()

@@ -15,6 +15,7 @@ class Sink(ABC):
     is_busy = False  # It has yet to pass something on. It notifies its monitor when it has.
     is_paused = False  # It passes nothing on for now, so nobody should wait for it.
     on_room: Callable[[], object] | None = None
+    on_error: Callable[[OSError], object] | None = None  # for one that no `write` can raise
     task: Task | None = None
 
     @abstractmethod
@@ -26,7 +27,7 @@ class Sink(ABC):
     def close(self) -> None:
         """Drops what it has not passed on, and ignores what still comes."""
         self.is_full = self.is_busy = False
-        self.on_room = None
+        self.on_room = self.on_error = None
 
     def _make_room(self) -> None:
         if self.is_full:

@@ -8,7 +8,7 @@ import os
 import select
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Self, TypeVar
 
 from .native import ffi, lib
@@ -135,6 +135,12 @@ def socket_pair(*, stream: bool = False) -> tuple[Fd, Fd]:
     with lock:
         checked(lib.ac_socket_pair(ends, stream))
         return pair(*ends)
+
+
+def pending_signals(numbers: Collection[int]) -> Fd:
+    """Readable while one of these blocked signals is pending."""
+    with lock:
+        return Fd(checked(lib.ac_signal_fd(sum(1 << number - 1 for number in numbers))))
 
 
 def is_open(number: int) -> bool:

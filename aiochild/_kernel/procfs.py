@@ -112,6 +112,12 @@ def may_have_open(pid: int, path: str) -> bool:
         return isinstance(error, PermissionError)
 
 
+def stopped_by(pid: int) -> int | None:
+    """The signal, or 0 where the kernel does not name it. None if the process is not stopped."""
+    fields = stat(pid)
+    return int(fields[_EXIT_CODE]) if fields and fields[_STATE] == b"T" else None
+
+
 def stat(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat after the name, or none."""
     try:

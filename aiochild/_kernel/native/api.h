@@ -170,6 +170,7 @@ int ac_pidfd_signal(int pidfd, int signal, int to_group);
 int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
+int ac_signal_fd(uint64_t signals);
 void ac_close(int fd);
 int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);

@@ -62,6 +62,11 @@ int ac_socket_pair(int *ends, int stream)
     return socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
 }
 
+int ac_signal_fd(uint64_t signals)
+{
+    return (int)RAW(SYS_signalfd4, -1, &signals, sizeof signals, O_CLOEXEC | O_NONBLOCK);
+}
+
 int ac_hung_up(int fd)
 {
     struct pollfd entry = {.fd = fd};
