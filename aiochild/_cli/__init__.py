@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from . import arguments, inheritance
-from .exits import OUR_FAILURE, Failure, leave
-from .output import complain, explain
+from .exits import Failure, leave
+from .output import complain
 
 __all__ = ["main"]
 
@@ -20,14 +20,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, it would cost us exit statuses.
     try:
         inheritance.plug_closed_streams()
+        inheritance.restore_locale()
         options = arguments.parse(argv)
         status = import_module(f"{__name__}.{options.subcommand}").main(options)
-    except Failure as failure:
-        complain(str(failure))
-        return failure.code
     except BrokenPipeError:
         status = -signal.SIGPIPE
-    except OSError as error:
-        complain(explain(error))
-        return OUR_FAILURE
+    except (Failure, OSError) as error:
+        failure = Failure.of(error)
+        complain(str(failure))
+        return failure.code
     return leave(status)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,34 +15,43 @@ from .exits import Failure
 from .output import STDOUT, line, write
 
 _DURATIONS = "A duration is 1.5 (seconds), 500ms, 90s, 2m, 1h or 1d; 0 means no limit."
+_SIZES = "A size is bytes, or 64K, 512M, 1.5G, 1T (powers of 1024); 0 means no limit."
+
+# What the flags of one kind share.
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_DURATION: dict[str, Any] = {"type": units.duration, "metavar": "DURATION", "default": math.inf}
+_SIZE: dict[str, Any] = {"type": units.size, "metavar": "SIZE", "default": math.inf}
 
 _RUN = """\
 Run one command on this terminal and these streams, and forward signals to it.
 When it ends or its time is up, stop every process that it started."""
 _RUN_NOTES = f"""\
 {_DURATIONS}
-A size is bytes, or 64K, 512M, 1.5G, 1T (powers of 1024); 0 means no limit.
+{_SIZES}
 
 exit status:
   124    the time was up          126    CMD cannot be executed
-  137    and SIGKILL was needed   127    CMD was not found
-  125    aiochild itself failed   128+n  CMD was killed by signal n
-  Otherwise, that of CMD.
+  137    and SIGKILL was needed,  127    CMD was not found
+         or a --max- was passed   128+n  CMD was killed by signal n
+  125    aiochild itself failed   Otherwise, that of CMD.
 
-example:
+examples:
   aiochild run -t 10m --idle-timeout 90s --stats -- make test"""
 
 _BATCH = """\
-Run shell commands, one a line, several at a time. Each job's output is printed
-in one piece when it ends. Blank lines and lines that start with # are skipped."""
+Run a job for each line of FILE, several at a time, and print each one's output
+in one piece when it ends. With CMD, a line is one argument, which takes the
+place of {} or comes last, and no shell runs. Without, it is a shell command."""
 _BATCH_NOTES = f"""\
 {_DURATIONS}
+{_SIZES}
 
 exit status:
   0 if every job succeeded, 1 if any failed, 125 if aiochild itself failed
 
-example:
-  aiochild batch -j 4 -t 5m checks.txt"""
+examples:
+  aiochild batch -j 4 -t 5m checks.txt
+  find . -name '*.log' -print0 | aiochild batch -0 -- gzip -9 {{}}"""
 
 _DOCTOR = "Show the backend and kernel features in use, and what each missing one costs."
 
@@ -65,10 +76,6 @@ class _Parser(argparse.ArgumentParser):
             self.error(f"unknown argument {unknown[0]!r}")
         return options, unknown
 
-    def add_duration(self, flag: str, help: str, **settings: Any) -> None:
-        settings.setdefault("default", math.inf)
-        self.add_argument(flag, type=units.duration, metavar="DURATION", help=help, **settings)
-
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **more: Any) -> NoReturn:
@@ -85,11 +92,52 @@ def version() -> str:
         return "(not installed)"
 
 
+def _add_run_flags(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("-t", "--timeout", **_DURATION, help="stop CMD after this long")
+    add("--idle-timeout", **_DURATION, help="stop it after this long without output")
+    add("-s", "--signal", type=units.signal_number, help="stop it with this signal (default: TERM)")
+    add(
+        *("-k", "--kill-after", "--grace"),
+        **{**_DURATION, "default": Command.grace},
+        dest="grace",
+        help="time from that signal to SIGKILL (default: 5s)",
+    )
+    add("--preserve-status", **_SWITCH, help="exit with CMD's status even when the time was up")
+    add("-v", "--verbose", **_SWITCH, help="say on stderr when a signal is sent to end CMD")
+    add("--cpu", **_DURATION, help="CPU time allowed to each process")
+    add("--memory", **_SIZE, help="address space allowed to each process")
+    add("--stats", **_SWITCH, help="report time and memory on stderr")
+    add("--report", metavar="FILE", help="write the result there as JSON")
+    add("argv", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+
+
+def _add_batch_flags(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", nargs="?", metavar="FILE", help="the commands or arguments (default: stdin)")
+    add("-0", **_SWITCH, dest="nul", help="a NUL ends each of them, and not a newline")
+    add(
+        "-j", type=units.count, dest="jobs", metavar="N", help="jobs at a time (default: one a CPU)"
+    )
+    add("-t", **_DURATION, dest="timeout", help="time allowed to each job")
+    add(
+        "--retries",
+        type=units.count_from_zero,
+        default=0,
+        metavar="N",
+        help="run a failed job again, up to N times",
+    )
+    add("--fail-fast", **_SWITCH, help="stop all at the first failure")
+    add("-k", "--keep-order", **_SWITCH, help="print in the order of the input")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--tag", **_SWITCH, help="print each line as it comes, after its job's name")
+    add("--json", **_SWITCH, help="print one JSON object a job")
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     top = _Parser(prog="aiochild", description="Run commands, and leave nothing running.")
     top.add_argument("--version", action=_Version, nargs=0, help="show the version")
     subcommands = top.add_subparsers(dest="subcommand", title="commands")
-
     run = subcommands.add_parser(
         "run",
         help="run one command, with limits on time and memory",
@@ -97,38 +145,21 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         description=_RUN,
         epilog=_RUN_NOTES,
     )
-    run.add_duration("-t", "send SIGTERM after this long", dest="timeout")
-    run.add_duration("--grace", "time from SIGTERM to SIGKILL (default: 5s)", default=Command.grace)
-    run.add_duration("--idle-timeout", "send SIGTERM after this long without output")
-    run.add_duration("--cpu", "CPU time allowed to each process")
-    run.add_argument(
-        "--memory",
-        type=units.size,
-        default=math.inf,
-        metavar="SIZE",
-        help="address space allowed to each process",
-    )
-    run.add_argument("--stats", action="store_true", help="report time and memory on stderr")
-    run.add_argument("argv", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-
     batch = subcommands.add_parser(
         "batch",
-        help="run a file of shell commands in parallel",
-        usage="%(prog)s [OPTION...] [FILE]",
+        help="run a command for each line of a file, in parallel",
+        usage="%(prog)s [OPTION...] [FILE] [-- CMD [ARG...]]",
         description=_BATCH,
         epilog=_BATCH_NOTES,
     )
-    batch.add_argument("file", nargs="?", metavar="FILE", help="the commands (default: stdin)")
-    batch.add_argument(
-        "-j", type=units.count, dest="jobs", metavar="N", help="jobs at a time (default: one a CPU)"
-    )
-    batch.add_duration("-t", "time allowed to each job", dest="timeout")
-    batch.add_argument("--fail-fast", action="store_true", help="stop all at the first failure")
-    batch.add_argument("--json", action="store_true", help="print one JSON object a job")
-
     subcommands.add_parser("doctor", help="show what this kernel offers", description=_DOCTOR)
+    for parser, add_flags in ((run, _add_run_flags), (batch, _add_batch_flags)):
+        add_flags(parser)
 
-    options = top.parse_args(argv)
+    words, template = list(sys.argv[1:] if argv is None else argv), None
+    if words[:1] == ["batch"] and "--" in words:
+        words, template = words[: (cut := words.index("--"))], words[cut + 1 :]
+    options = top.parse_args(words)
     if options.subcommand is None:
         top.error("choose a command: run, batch or doctor")
     if options.subcommand == "run":
@@ -136,4 +167,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             del options.argv[0]
         if not options.argv:
             run.error("there is no command to run")
+    if options.subcommand == "batch":
+        if template == []:  # An empty variable, perhaps: the names must not run as commands.
+            batch.error("there is no command after --")
+        if template and options.file is None and _names_a_batch_file(template):
+            options.file, template = template[0], None
+        options.template = template or []
     return options
+
+
+def _names_a_batch_file(words: list[str]) -> bool:
+    """In `batch -- FILE`, the `--` only ends the flags."""
+    import shutil
+
+    is_a_file = words[0] == "-" or (os.path.exists(words[0]) and not os.path.isdir(words[0]))
+    return len(words) == 1 and is_a_file and shutil.which(words[0]) is None

@@ -3,98 +3,113 @@
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import signal
 from argparse import Namespace
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
-from .._api.many import run_many
+from .._api.many import Job, Jobs, run_many
+from .._io.routes import DEVNULL
 from .._model.command import Command, shell
-from .._model.options import Contain
+from .._model.options import CommandOptions
 from . import batchfile, inheritance
 from .batchfile import Entry
 from .exits import ENDING, Failure, features_or_fail, leave
+from .printer import Printer
 from .report import Report
+from .units import finite
 
-_REDRAW = 0.25
-_LAST_CALL = 1.0  # for the summary after a signal: our reader may be stuck
+_PLACE = b"{}"
+_LAST_CALL = 1.0  # for each write after a signal: our reader may be stuck
 
 
 def main(options: Namespace) -> int:
-    contain: Contain = "tree" if features_or_fail().tree else "group"
+    settings: CommandOptions = {"contain": "tree" if features_or_fail().tree else "group"}
     if options.file is None and os.isatty(0):
-        raise Failure("name a file of commands, pipe them in, or give - to type them")
-    return asyncio.run(Batch(batchfile.commands(options.file), options, contain).until_done())
+        what = "arguments" if options.template else "commands"
+        raise Failure(f"name a file of {what}, pipe them in, or give - to type them")
+    if options.nul:
+        entries = batchfile.nul_separated(options.file)
+    elif options.template:
+        entries = batchfile.arguments(options.file)
+    else:
+        entries = batchfile.commands(options.file)
+    return asyncio.run(_main(entries, options, settings))
+
+
+async def _main(entries: list[Entry], options: Namespace, settings: CommandOptions) -> int:
+    printer = Printer()
+    try:
+        return await Batch(entries, options, settings, printer).until_done()
+    finally:
+        printer.close()
 
 
 class Batch:
     _signal: int | None = None
-    _failed = False
 
-    def __init__(self, entries: list[Entry], options: Namespace, contain: Contain) -> None:
+    def __init__(
+        self, entries: list[Entry], options: Namespace, settings: CommandOptions, printer: Printer
+    ) -> None:
         self._entries = entries
         self._options = options
-        self._contain = contain
-        self._limit: int = options.jobs or len(os.sched_getaffinity(0))
-        self._turns = asyncio.Semaphore(self._limit)
-        self._report = Report(len(entries), as_json=options.json)
-        # A reader that is slow must hold up neither the timeouts nor Ctrl-C.
-        self._printer = ThreadPoolExecutor(1)
+        self._settings = settings
+        self._printer = printer
+        self._template = list(map(os.fsencode, options.template))
+        if self._template and not any(_PLACE in word for word in self._template):
+            self._template.append(_PLACE)
+        self._is_live = options.tag and not options.keep_order
+        self._report = Report(len(entries), printer, options)
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
-        work = asyncio.create_task(self._work())
+        options, report = self._options, self._report
+        jobs = run_many(
+            self._commands(),
+            limit=options.jobs,
+            ordered=options.keep_order,
+            retries=options.retries,
+            fail_fast=options.fail_fast,
+            timeout=finite(options.timeout),
+        )
         for number in ENDING - inheritance.ignored_signals():
-            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number, work)
-        with suppress(asyncio.CancelledError):
-            await work
-        if self._signal is None:
-            return int(self._failed)
-        with suppress(Failure, OSError):
-            await asyncio.wait_for(self._print(self._report.summary), _LAST_CALL)
-        return leave(-self._signal)  # from here, as an ordinary exit would wait for the printer
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number, jobs)
+        try:
+            async with jobs, report.showing_progress():
+                async for job in jobs:
+                    self._printer.raise_any_error()
+                    if job.result is None or job.result.stopped_by != "request":
+                        await report.job(self._entries[job.index], job)
+            await report.summary()
+        except (Failure, OSError):
+            if self._signal is None:  # After a hang-up, there is nowhere to print.
+                raise
+        return int(report.has_failures) if self._signal is None else -self._signal
 
-    def _interrupt(self, number: int, work: asyncio.Task[None]) -> None:
+    def _interrupt(self, number: int, jobs: Jobs) -> None:
         if self._signal is None:
             self._signal = number
-            work.cancel()
+            self._printer.lose_patience(_LAST_CALL)
+            jobs._call_off()
         elif number == signal.SIGINT:  # A second Ctrl-C skips the grace: the jobs die with us.
             leave(-number)
 
-    async def _work(self) -> None:
-        timeout = self._options.timeout
-        redrawing = asyncio.create_task(self._redraw())
-        try:
-            async with run_many(
-                self._commands(),
-                limit=self._limit,
-                timeout=timeout if timeout < math.inf else None,
-                contain=self._contain,
-                extra_env=inheritance.original_locale(),
-            ) as jobs:
-                async for job in jobs:
-                    self._failed = self._failed or job.error is not None
-                    await self._print(self._report.job, self._entries[job.index], job)
-                    if self._failed and self._options.fail_fast:
-                        break
-                    self._turns.release()
-        finally:
-            redrawing.cancel()
-        await self._print(self._report.summary)
-
-    async def _commands(self) -> AsyncIterator[Command]:
-        """A job starts only once we have seen the one it replaces, so none follows a failure."""
+    def _commands(self) -> Iterator[Command | Job]:
         for entry in self._entries:
-            await self._turns.acquire()
-            yield shell(entry.text)
+            if self._template:
+                argv = [word.replace(_PLACE, entry.text) for word in self._template]
+                command = Command(argv, **self._settings)
+            else:
+                command = shell(entry.text, **self._settings)
+            yield Job(command, **self._live(entry)) if self._is_live else command
 
-    async def _redraw(self) -> None:
-        while self._report.has_bar:
-            await self._print(self._report.draw_bar)
-            await asyncio.sleep(_REDRAW)
-
-    async def _print(self, method: Callable[..., None], *arguments: object) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._printer, method, *arguments)
+    def _live(self, entry: Entry) -> dict[str, Any]:
+        """A list passes the output through us without keeping it."""
+        return {
+            "stdout": [DEVNULL],
+            "stderr": [DEVNULL],
+            "on_stdout": partial(self._report.tagged_line, 1, entry),
+            "on_stderr": partial(self._report.tagged_line, 2, entry),
+        }

@@ -41,7 +41,7 @@ _FEATURES = {
     ),
     "parent_death_signal": (
         "a child dies if its parent is killed",
-        'If the parent is killed, a child lifecycles on, unless it has contain="tree". '
+        'If the parent is killed, a child lives on, unless it has contain="tree". '
         "Needs a sandbox that allows PR_SET_PDEATHSIG.",
     ),
     "tether": (

@@ -23,12 +23,26 @@ class Failure(Exception):
         super().__init__(message)
         self.code = code
 
+    @classmethod
+    def of(cls, error: Failure | OSError) -> Failure:
+        return error if isinstance(error, Failure) else cls(explain(error))
+
+
+def explain(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return cause if error.filename is None else f"{error.filename}: {cause}"
+
 
 def features_or_fail() -> Features:
     try:
         return features()
     except ValueError as error:  # a misspelt AIOCHILD_BACKEND
         raise Failure(str(error)) from None
+
+
+def as_exit_code(status: int) -> int:
+    """As a shell shows it."""
+    return 128 - status if status < 0 else int(status)
 
 
 def leave(status: int) -> int:
@@ -45,4 +59,4 @@ def leave(status: int) -> int:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         signal.raise_signal(number)
-    return 128 + number  # PID 1 is immune to its own signals.
+    return as_exit_code(status)  # PID 1 is immune to its own signals.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 from contextlib import suppress
-from pathlib import Path
 
 # Python ignores these at start-up, so we cannot know how it found them.
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
@@ -37,10 +36,11 @@ def ignored_signals() -> set[int]:
     return {number for number in known if signal.getsignal(number) is signal.SIG_IGN}
 
 
-def original_locale() -> dict[bytes, bytes | None]:
-    """As `extra_env`, this undoes the LC_CTYPE that Python exports in the C locale."""
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        return {}
-    return {b"LC_CTYPE": dict(entry.partition(b"=")[::2] for entry in entries).get(b"LC_CTYPE")}
+def restore_locale() -> None:
+    """Undoes the LC_CTYPE that Python exports in the C locale."""
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+        original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+        if b"LC_CTYPE" in original:
+            os.environb[b"LC_CTYPE"] = original[b"LC_CTYPE"]
+        else:
+            os.environb.pop(b"LC_CTYPE", None)

@@ -5,25 +5,23 @@ from __future__ import annotations
 import errno
 import math
 import resource
-import shutil
-from argparse import Namespace
+import signal
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable
+from contextlib import suppress
 
 from .._engine import start
 from .._engine.lifecycle import Lifecycle
 from .._io.routes import Routes
-from .._kernel.failure import Culprit
 from .._kernel.plan import Plan
-from .._loops.current import current_loop
 from .._loops.monitor import Monitor
 from .._model.command import Command
-from . import inheritance
-from .exits import CANNOT_EXECUTE, NOT_FOUND, OUR_FAILURE, Failure
-from .output import explain
+from . import inheritance, units
+from .exits import CANNOT_EXECUTE, NOT_FOUND, Failure, explain
 
 # The kernel turns CPU seconds into nanoseconds, in 64 bits.
 _MOST_CPU = 2**32
-_MOST_MEMORY = 2**62
+MOST_MEMORY = 2**62
 
 
 def command_for(argv: list[str], options: Namespace) -> Command:
@@ -31,16 +29,16 @@ def command_for(argv: list[str], options: Namespace) -> Command:
     if options.cpu < _MOST_CPU:
         seconds = math.ceil(options.cpu)  # SIGXCPU, and a second later SIGKILL
         limits[resource.RLIMIT_CPU] = _within(resource.RLIMIT_CPU, seconds, seconds + 1)
-    if options.memory < _MOST_MEMORY:
+    if options.memory < MOST_MEMORY:
         size = math.ceil(options.memory)
         limits[resource.RLIMIT_AS] = _within(resource.RLIMIT_AS, size, size)
     return Command(
         argv,
         contain="tree",
+        stop_signal=options.signal or signal.SIGTERM,
         grace=options.grace,
         rlimits=limits,
         pass_fds=inheritance.extra_descriptors(),
-        extra_env=inheritance.original_locale(),
     )
 
 
@@ -51,17 +49,26 @@ def _within(which: int, soft: int, hard: int) -> tuple[int, int]:
 
 
 def launch(
-    command: Command, routes: Routes, mask: Iterable[int], *, share_group: bool
+    monitor: Monitor,
+    command: Command,
+    routes: Routes,
+    mask: Iterable[int],
+    chosen_signal: int | None,
+    *,
+    share_group: bool,
 ) -> Lifecycle:
     plan = Plan(command)
-    plan.inherit_signals(mask=mask, ignored=inheritance.ignored_signals())
     plan.contain_as("tree", new_group=not share_group)
-    return start.launch(Monitor(current_loop()), plan, routes)
+    # A script's `&` ignores SIGINT, which would leave `-s INT` with no effect.
+    plan.inherit_signals(mask=mask, ignored=inheritance.ignored_signals() - {chosen_signal})
+    return start.launch(monitor, plan, routes)
 
 
-def as_script(argv: list[str], error: BaseException | None) -> list[str] | None:
+def as_script(argv: list[str], error: OSError) -> list[str] | None:
     """As `execvp` does, hands an executable file with no #! line to the shell."""
-    if isinstance(error, OSError) and error.errno == errno.ENOEXEC:
+    if error.errno == errno.ENOEXEC:
+        import shutil
+
         path = shutil.which(argv[0])
         with open(path or argv[0], "rb") as file:
             if b"\0" not in file.readline(256):
@@ -69,8 +76,13 @@ def as_script(argv: list[str], error: BaseException | None) -> list[str] | None:
     return None
 
 
-def start_failure(error: OSError, culprit: Culprit | None) -> Failure:
-    code = OUR_FAILURE
-    if culprit == "program":
-        code = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
-    return Failure(explain(error), code)
+def start_failure(error: OSError, is_the_programs: bool) -> Failure:
+    if not is_the_programs:
+        return Failure.of(error)
+    if error.errno != errno.ENOENT:
+        return Failure(explain(error), CANNOT_EXECUTE)
+    hint = ""
+    with suppress(ArgumentTypeError):  # GNU timeout takes it with no flag.
+        units.duration(str(error.filename))
+        hint = f"; for a time limit, write -t {error.filename}"
+    return Failure(explain(error) + hint, NOT_FOUND)

@@ -28,13 +28,18 @@ def has_room(fd: int, *, wait: bool = False) -> bool:
     return bool(waiting.poll(None if wait else 0))
 
 
+def is_closed(fd: int) -> bool:
+    """Whether it was when we started, so that it is now a plug."""
+    return not os.get_inheritable(fd)
+
+
 def is_pipe(fd: int) -> bool:
     mode = os.fstat(fd).st_mode
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
 def streams_are_joined() -> bool:
-    return os.path.sameopenfile(STDOUT, STDERR)
+    return not (is_closed(STDOUT) or is_closed(STDERR)) and os.path.sameopenfile(STDOUT, STDERR)
 
 
 def line(text: str) -> bytes:
@@ -47,8 +52,3 @@ def complain(message: str, *, wait: bool = True) -> None:
     with suppress(OSError):
         if wait or has_room(STDERR):
             write(STDERR, line(f"aiochild: {message}"))
-
-
-def explain(error: OSError) -> str:
-    cause = error.strerror or str(error)
-    return cause if error.filename is None else f"{error.filename}: {cause}"

@@ -2,64 +2,89 @@
 
 from __future__ import annotations
 
-import json
+import asyncio
 import os
+import re
 import time
-from contextlib import suppress
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 from .._model.result import FinishedJob
 from .batchfile import Entry
-from .exits import Failure
-from .output import STDERR, STDOUT, explain, is_pipe, line, streams_are_joined, write
+from .exits import Failure, explain
+from .output import STDERR, STDOUT, is_closed, is_pipe, line
+from .printer import Printer
+from .summary import LIMIT_FLAGS, describe, json_line
 
 if TYPE_CHECKING:
     from .progress import Bar
 
 _ERASE_LINE = b"\r\x1b[K"
+_REDRAW = 0.1
 _COMMAND_SIZE = 200
 _FAILURES_LISTED = 20
+_CONTROL = re.compile(rb"[\0-\x1f\x7f]")
+_TAGGED_AT_ONCE = 4096  # bytes of output, which a long tag on short lines multiplies
 
 
 class Report:
-    """Its methods block, so call them from one thread that is not the loop's."""
+    _done = _failed = 0
+    _bar_is_drawn = _is_in_a_job = False
 
-    def __init__(self, total: int, *, as_json: bool) -> None:
+    def __init__(self, total: int, printer: Printer, options: Namespace) -> None:
         self._total = total
-        self._as_json = as_json
+        self._printer = printer
+        self._options = options
         self._began = time.monotonic()
-        self._done = self._failed = 0
         self._failures: list[str] = []
-        self._bar = _bar_for(total)
-        self._bar_is_drawn = False
-        self._joined = streams_are_joined()
+        self._has_stderr = not is_closed(STDERR)
 
     @property
-    def has_bar(self) -> bool:
-        return self._bar is not None
+    def has_failures(self) -> bool:
+        return self._failed > 0
 
-    def job(self, entry: Entry, job: FinishedJob) -> None:
+    async def job(self, entry: Entry, job: FinishedJob) -> None:
         self._done += 1
-        command, outcome = _shorten(entry.text), _outcome(job)
+        script = os.fsencode(str(job.command)) if self._options.template else entry.text
+        command, outcome, result = _shorten(script), _outcome(job), job.result
         if job.error is not None:
             self._failed += 1
             if len(self._failures) < _FAILURES_LISTED:
                 self._failures.append(f"  line {entry.line}, {outcome}: {command}")
-        self.erase_bar()
-        if self._as_json:
-            self._write(STDOUT, _as_json(entry, job))
-            if job.result is not None and job.result.truncated:  # No key says so.
-                self._write(STDERR, line(f"aiochild: line {entry.line}, {outcome}: {command}"))
+        self._is_in_a_job = True
+        if self._options.json:
+            await self._write(STDOUT, _as_json(entry, script, job))
+            if result and (result.truncated or result.stopped_by in LIMIT_FLAGS):  # No key says so.
+                await self._say(f"aiochild: line {entry.line}, {outcome}: {command}")
         else:
-            took = "" if job.result is None else f" ({job.result.duration:.2f} s)"
-            self._write(STDERR, line(f"[{self._done}/{self._total}] {outcome}{took}: {command}"))
-            if job.result is not None:
-                self._write(STDOUT, job.result.stdout, end_line=self._joined)
-                self._write(STDERR, job.result.stderr, end_line=True)
-        self.draw_bar()
+            took = "" if result is None else f" ({result.duration:.2f} s)"
+            await self._say(f"[{self._done}/{self._total}] {outcome}{took}: {command}")
+            if result is not None and result.stdout:
+                await self._output(STDOUT, entry, result.stdout)
+            if result is not None and result.stderr:
+                await self._output(STDERR, entry, result.stderr)
+        self._is_in_a_job = False
 
-    def summary(self) -> None:
-        self.erase_bar()
+    async def _output(self, fd: int, entry: Entry, data: bytes) -> None:
+        if self._options.tag:
+            start = 0
+            while start < len(data):
+                end = data.find(b"\n", start + _TAGGED_AT_ONCE) + 1 or len(data)
+                await self.tagged_line(fd, entry, data[start:end].removesuffix(b"\n"))
+                start = end
+        else:
+            await self._write(fd, data)
+            if (fd == STDERR or self._printer.is_joined) and not data.endswith(b"\n"):
+                await self._write(fd, b"\n")
+
+    async def tagged_line(self, fd: int, entry: Entry, text: bytes) -> None:
+        """`text` has no final newline, but may have others."""
+        tag = _CONTROL.sub(lambda match: repr(match[0])[2:-1].encode(), entry.text) + b"\t"
+        await self._write(fd, tag + text.replace(b"\n", b"\n" + tag) + b"\n")
+
+    async def summary(self) -> None:
         counts = [f"{self._done - self._failed} ok", f"{self._failed} failed"]
         if unfinished := self._total - self._done:
             counts.append(f"{unfinished} stopped or not started")
@@ -68,30 +93,44 @@ class Report:
         lines += self._failures
         if unlisted := self._failed - len(self._failures):
             lines.append(f"  and {unlisted} more")
-        self._write(STDERR, b"".join(map(line, lines)))
+        await self._say(*lines)
 
-    def draw_bar(self) -> None:
-        with suppress(OSError):  # The terminal has hung up.
-            if self._bar is not None and not _in_background():
-                elapsed = time.monotonic() - self._began
-                write(STDERR, _ERASE_LINE + self._bar.render(self._done, self._failed, elapsed))
-                self._bar_is_drawn = True
+    async def _say(self, *lines: str) -> None:
+        if self._has_stderr:
+            await self._write(STDERR, b"".join(map(line, lines)))
 
-    def erase_bar(self) -> None:
+    async def _write(self, fd: int, data: bytes) -> None:
+        if self._bar_is_drawn:
+            await self._erase_bar()
+        await self._printer.write(fd, data)
+
+    # ---- The progress bar
+
+    @asynccontextmanager
+    async def showing_progress(self) -> AsyncIterator[None]:
+        if (bar := _bar_for(self._total)) is None:
+            yield
+            return
+        drawing = asyncio.create_task(self._keep_drawing(bar))
+        try:
+            yield
+        finally:
+            drawing.cancel()
+            await self._erase_bar()
+
+    async def _keep_drawing(self, bar: Bar) -> None:
+        with suppress(Failure, OSError):  # The terminal has hung up.
+            while True:
+                if not self._is_in_a_job and not _in_background():
+                    drawn = bar.render(self._done, self._failed, time.monotonic() - self._began)
+                    self._bar_is_drawn = True
+                    await self._printer.write(STDERR, _ERASE_LINE + drawn)
+                await asyncio.sleep(_REDRAW)
+
+    async def _erase_bar(self) -> None:
         if self._bar_is_drawn:
             self._bar_is_drawn = False
-            with suppress(OSError):
-                write(STDERR, _ERASE_LINE)
-
-    def _write(self, fd: int, data: bytes, *, end_line: bool = False) -> None:
-        try:
-            write(fd, data)
-            if end_line and data and not data.endswith(b"\n"):
-                write(fd, b"\n")
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise Failure(f"cannot write the output: {error.strerror}") from None
+            await self._printer.write(STDERR, _ERASE_LINE)
 
 
 def _bar_for(total: int) -> Bar | None:
@@ -121,25 +160,23 @@ def _outcome(job: FinishedJob) -> str:
     if (result := job.result) is None:
         cause = explain(job.error) if isinstance(job.error, OSError) else job.error
         return f"could not start ({cause})"
-    if job.error is None:
-        outcome = "ok"
-    elif not result._outcome.is_error and result.returncode:
-        outcome = result.returncode.describe()
-    else:
-        is_ours = result._outcome.is_error
-        outcome = result._outcome.describe(result.returncode) if is_ours else repr(job.error)
+    outcome = "ok" if job.error is None else repr(job.error) if result.ok else describe(result)
+    if job.attempts > 1:
+        outcome += f" on attempt {job.attempts}"
     return f"{outcome}, output cut short" if result.truncated else outcome
 
 
-def _as_json(entry: Entry, job: FinishedJob) -> bytes:
-    """Pure ASCII. Strict parsers refuse lone surrogates, so what is not UTF-8 becomes U+FFFD."""
+def _as_json(entry: Entry, script: bytes, job: FinishedJob) -> bytes:
     result = job.result
-    record = {
-        "command": entry.text.decode(errors="replace"),
-        "returncode": result.returncode if result else None,
-        "stdout": result.stdout.decode(errors="replace") if result else "",
-        "stderr": result.stderr.decode(errors="replace") if result else f"{_outcome(job)}\n",
-        "timed_out": result.timed_out if result else False,
-        "duration": round(result.duration, 6) if result else 0.0,
-    }
-    return json.dumps(record).encode() + b"\n"
+    return json_line(
+        {
+            "command": script,
+            "returncode": result.returncode if result else None,
+            "stdout": result.stdout if result else "",
+            "stderr": result.stderr if result else os.fsencode(f"{_outcome(job)}\n"),
+            "timed_out": result.timed_out if result else False,
+            "duration": round(result.duration, 6) if result else 0.0,
+            "line": entry.line,
+            "attempts": job.attempts,
+        }
+    )

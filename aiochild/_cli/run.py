@@ -2,156 +2,174 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import signal
-import time
 from argparse import Namespace
-from contextlib import aclosing
+from functools import partial
+from typing import Any
 
+from .._engine.execution import Execution
 from .._engine.lifecycle import Lifecycle
-from .._engine.shutdown import shut_down
+from .._engine.settings import Settings
 from .._io.host_terminal import HostTerminal
+from .._loops.blocking import BlockingLoop
+from .._loops.monitor import Monitor, Task
 from .._model.result import Result
 from . import signals
 from .activity import Activity
-from .exits import ENDING, KILLED, TIMED_OUT, Failure, features_or_fail, leave
+from .exits import ENDING, KILLED, TIMED_OUT, Failure, as_exit_code, features_or_fail, leave
+from .idle_shell import IdleShell
 from .launch import as_script, command_for, launch, start_failure
 from .output import STDOUT, complain, is_pipe
+from .summary import LIMIT_FLAGS, ReportFile, describe, statistics
 from .suspension import Suspension
-from .units import show_size
-from .witness import Witness
+from .units import finite, show_signal
 
-_LAST_CALL = 0.25  # for relayed output, once the time is up and the command is gone
+_LAST_CALL = 0.25  # for relayed output, between a signal and our death of it
 
 
 def main(options: Namespace) -> int:
     features_or_fail()
-    return asyncio.run(_main(options))
-
-
-async def _main(options: Namespace) -> int:
-    # With a terminal the command stays in our group, as part of the shell's job.
-    terminal = HostTerminal.find()
-    async with aclosing(Witness()) as witness:
-        if terminal is not None:
-            await witness.start(signals.forwarded())
-        return await Run(options, terminal, witness).until_done()
+    report = None if options.report is None else ReportFile(options.report, options.argv)
+    loop = BlockingLoop()
+    run = Run(loop, options)
+    try:
+        status = loop.run(run.until_done())
+    except (Failure, OSError) as error:
+        if report is not None:
+            report.write(run.result, Failure.of(error))
+        raise
+    if report is not None:
+        report.write(run.result, status)
+    return status
 
 
 class Run:
-    _timed_out: str | None = None  # how
+    result: Result[Any] | None = None
+
+    _write_error: OSError | None = None
     _was_asked_first = False  # A command that is stuck in its exec is killed outright.
 
-    def __init__(self, options: Namespace, terminal: HostTerminal | None, witness: Witness) -> None:
+    def __init__(self, loop: BlockingLoop, options: Namespace) -> None:
+        self._loop = loop
         self._options = options
-        self._terminal = terminal
-        self._witness = witness
-        self._inbox = signals.Inbox()
-        self._activity = Activity(watch=options.idle_timeout < math.inf)
-        self._deadline: float = time.monotonic() + options.timeout
+        self._inbox = signals.Inbox(Monitor(loop))
+        self._idle_shell = IdleShell(Monitor(loop))
+        # With a terminal the command stays in our group, as part of the shell's job.
+        self._terminal = HostTerminal.find()
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
-        lifecycle = await self._execute(self._options.argv)
-        if script := as_script(self._options.argv, lifecycle.process.failure):
-            lifecycle = await self._execute(script)
-        if isinstance(lifecycle.process.failure, OSError):
-            raise start_failure(lifecycle.process.failure, lifecycle.process.culprit)
-        result = lifecycle.result()
-        if self._terminal is not None:
-            was_cut_off = bool(self._timed_out) or result.returncode is None
-            was_killed = was_cut_off or (result.returncode or 0) < 0
-            # In a pipeline, the modes may be the doing of a pager that reads our output.
-            self._terminal.restore(modes=was_killed and not is_pipe(STDOUT))
-        await self._witness.aclose()
-        impatience = asyncio.create_task(self._obey_signals())
+        argv = self._options.argv
         try:
-            return await self._conclude(result)
+            if self._terminal is not None:
+                await self._idle_shell.start(signals.forwarded())
+            failure = await self._execute(argv)
+            if failure is not None and (script := as_script(argv, failure[0])):
+                failure = await self._execute(script)
         finally:
-            impatience.cancel()
+            await self._idle_shell.aclose()
+        if failure is not None:
+            raise start_failure(*failure)
+        result = self.result
+        assert result is not None
+        if self._terminal is not None:
+            was_cut_off = result.timed_out or result.returncode is None or result.returncode < 0
+            # In a pipeline, the modes may be the doing of a pager that reads our output.
+            self._terminal.restore(modes=was_cut_off and not is_pipe(STDOUT))
+        self._tell(result)
+        return self._status(result)
 
-    async def _execute(self, argv: list[str]) -> Lifecycle:
-        lifecycle = launch(
-            command_for(argv, self._options),
-            self._activity.routes,
+    async def _execute(self, argv: list[str]) -> tuple[OSError, bool] | None:
+        """Sets `result`, or returns why it could not start and whether the program is at fault."""
+        options, monitor = self._options, Monitor(self._loop)
+        limits = {"timeout": finite(options.timeout), "idle_timeout": finite(options.idle_timeout)}
+        execution = Execution(monitor, Settings(limits))
+        activity = Activity(monitor, options.idle_timeout)
+        child = launch(
+            monitor,
+            command_for(argv, options),
+            activity.routes,
             self._inbox.original_mask,
+            options.signal,
             share_group=self._terminal is not None,
         )
-        forwarding = asyncio.create_task(self._forward_signals(lifecycle))
+        child.leave_terminal_alone()
+        child.before_each_stop_signal(partial(self._on_stop_signal, child))
+        execution.add(child)
+        if options.idle_timeout < math.inf:
+            execution.listen_to(activity)
+        forwarding = Task(monitor, partial(self._forward_signals, monitor, child, activity))
         try:
-            await self._until_over_or_late(lifecycle)
+            await self._wait(execution, child)
         finally:
-            await shut_down([lifecycle])
             forwarding.cancel()
-        return lifecycle
+            await execution.close(None)
+            activity.close()
+        if (failure := child.start_failure()) is not None:
+            return failure[0], failure[1] == "program"
+        (self.result,) = execution.stage_results()
+        return None
 
-    async def _until_over_or_late(self, lifecycle: Lifecycle) -> None:
-        idle_timeout = self._options.idle_timeout
-        glance = min(max(idle_timeout / 10, 0.001), 1.0) if idle_timeout < math.inf else math.inf
-        while not lifecycle.is_over:
-            left = self._deadline - time.monotonic()
-            if left <= 0:
-                self._timed_out = f"timed out after {self._options.timeout:g} s"
-            elif self._activity.silence() >= idle_timeout:
-                self._timed_out = f"timed out: it was silent for {idle_timeout:g} s"
-            else:
-                await lifecycle.monitor.until_within(
-                    lambda: lifecycle.is_over, _finite(min(left, glance))
-                )
-                continue
-            lifecycle.advance()
-            self._was_asked_first = lifecycle.process.has_started and not lifecycle.has_ended()
-            if lifecycle.has_ended():  # It was in time; only what it left behind is not.
-                self._timed_out = None
-            return
-
-    async def _forward_signals(self, lifecycle: Lifecycle) -> None:
-        suspension = Suspension(lifecycle, self._terminal)
+    async def _wait(self, execution: Execution, child: Lifecycle) -> None:
         while True:
-            if (info := await self._inbox.get(suspension.interval)) is not None:
+            try:
+                return await execution.wait()
+            except OSError as error:
+                if child.start_failure() is not None:
+                    return
+                # The command finds its pipe closed, as it would have without us, and may go on.
+                if not isinstance(error, BrokenPipeError):
+                    self._write_error = error
+
+    def _on_stop_signal(self, child: Lifecycle, number: int) -> None:
+        self._was_asked_first |= child.has_settled() and not child.has_ended()
+        self._announce(number, child)
+
+    def _announce(self, number: int, child: Lifecycle) -> None:
+        if self._options.verbose:
+            whom = "what is left of command" if child.has_ended() else "command"
+            program = self._options.argv[0]
+            complain(f"sending signal {show_signal(number)} to {whom} {program!r}", wait=False)
+
+    async def _forward_signals(
+        self, monitor: Monitor, child: Lifecycle, activity: Activity
+    ) -> None:
+        suspension = Suspension(child, self._terminal)
+        while True:
+            if (info := await self._inbox.get(suspension.interval)) is None:
+                if suspension.follow():
+                    activity.note()
+            elif not child.is_over:
                 suspension.note(info.si_signo)
-                await signals.forward(info, lifecycle, self._witness)
-            elif suspension.follow():
-                self._activity.note()
-
-    async def _obey_signals(self) -> None:
-        """With the command gone, they are meant for us: we may be stuck on a full stdout."""
-        await asyncio.sleep(_LAST_CALL)
-        while True:
-            if (info := await self._inbox.get()) and info.si_signo in ENDING:
+                if await signals.is_due(info, child, monitor, self._idle_shell):
+                    if info.si_signo in ENDING:
+                        self._announce(info.si_signo, child)
+                    signals.send(child, info.si_signo)
+            elif info.si_signo in ENDING:  # It is meant for us: we may be stuck on a full stdout.
+                await monitor.sleep(_LAST_CALL)
                 leave(-info.si_signo)
 
-    async def _conclude(self, result: Result[bytes]) -> int:
-        left = 0 if self._timed_out else self._deadline - time.monotonic()
-        try:
-            await asyncio.wait_for(self._activity.drain(), _finite(max(left, _LAST_CALL)))
-        except TimeoutError:
-            self._timed_out = self._timed_out or "timed out with its output unread"
+    def _tell(self, result: Result[Any]) -> None:
+        if result.timed_out and result.truncated:
             complain("the time was up, so output that nobody had read was dropped", wait=False)
         if self._options.stats:
-            complain(_statistics(result, self._timed_out), wait=not self._timed_out)
-        if self._timed_out:
-            needed_kill = self._was_asked_first and result.returncode in (-signal.SIGKILL, None)
-            return KILLED if needed_kill else TIMED_OUT
-        for relay in self._activity.relays:
-            if relay.error is not None:
-                raise Failure(f"cannot pass the output on: {relay.error.strerror}")
-        if result.returncode is None:
-            raise Failure(f"`{result.command}` {result._outcome.describe(None)}")
-        return result.returncode
+            complain(statistics(result), wait=not result.timed_out)
+        elif result.stopped_by in LIMIT_FLAGS:
+            complain(f"{self._options.argv[0]!r} {describe(result)}")
 
-
-def _finite(seconds: float) -> float | None:
-    return seconds if seconds < math.inf else None
-
-
-def _statistics(result: Result[bytes], timed_out: str | None) -> str:
-    status, usage = result.returncode, result.usage
-    outcome = [timed_out, "no exit status" if status is None else status.describe()]
-    figures = [f"{result.duration:.2f} s elapsed"]
-    if usage is not None:
-        figures += [f"{usage.user_time:.2f} s user", f"{usage.system_time:.2f} s system"]
-        if usage.max_rss is not None:
-            figures.append(f"{show_size(usage.max_rss)} peak memory")
-    return f"{', '.join(filter(None, outcome))}; {', '.join(figures)}"
+    def _status(self, result: Result[Any]) -> int:
+        status = result.returncode
+        if result.stopped_by in LIMIT_FLAGS:
+            return KILLED
+        if result.timed_out:
+            if self._was_asked_first and status in (-signal.SIGKILL, None):
+                return KILLED
+            if self._options.preserve_status and self._was_asked_first and status is not None:
+                return as_exit_code(status)
+            return TIMED_OUT
+        if self._write_error is not None:
+            raise Failure(f"cannot pass the output on: {self._write_error.strerror}")
+        if status is None:
+            raise Failure(f"`{result.command}` {describe(result)}")
+        return status

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-import subprocess
 from collections.abc import Sequence
+
+from .._api.run import run_sync
 
 # Indentation, the no-break spaces of a web page, and the marks of files that were joined.
 _MARGIN = re.compile(rb"\A(?:\s|\xc2\xa0|\xef\xbb\xbf)+")
@@ -87,8 +88,8 @@ def _not_whole(line: bytes) -> str | None:
 
 def _syntax_error(script: bytes) -> str | None:
     # On stdin, since dash before 0.5.11 runs the script of `-n -c`.
-    done = subprocess.run(["/bin/sh", "-n"], input=script, capture_output=True)
-    if done.returncode == 0:
+    done = run_sync(["/bin/sh", "-n"], input=script, check=False)
+    if done.ok:
         return None
     return done.stderr.decode(errors="replace").partition("\n")[0].rpartition(": ")[2]
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import signal
-import threading
 from contextlib import suppress
 
 from .._engine.lifecycle import Lifecycle
-from .._kernel import pidfds
+from .._kernel import fds
+from .._loops.monitor import Monitor
 from .exits import ENDING
+from .idle_shell import IdleShell
 from .inheritance import ignored_signals
-from .witness import Witness
 
 STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 _FOR_THE_TREE = ENDING | STOPPING | {signal.SIGCONT}
@@ -29,53 +28,43 @@ def forwarded() -> set[int]:
 
 
 class Inbox:
-    """Takes the signals for good. It takes a thread, as a handler is not told the sender.
+    """Takes the signals for good. It blocks them, as a handler is not told the sender."""
 
-    Make it before any other thread, so that they all inherit the mask.
-    """
-
-    def __init__(self) -> None:
-        wanted = forwarded()
-        self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-        self._queue: asyncio.Queue[signal.struct_siginfo] = asyncio.Queue()
-        arguments = (asyncio.get_running_loop(), wanted)
-        threading.Thread(target=self._receive, args=arguments, daemon=True).start()
-
-    def _receive(self, loop: asyncio.AbstractEventLoop, wanted: set[int]) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            while True:
-                loop.call_soon_threadsafe(self._queue.put_nowait, signal.sigwaitinfo(wanted))
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._wanted = forwarded()
+        self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._wanted)
+        self._pending = fds.pending_signals(self._wanted)
 
     async def get(self, timeout: float | None = None) -> signal.struct_siginfo | None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                return await self._queue.get()
-        return None
+        await self._monitor.until_ready(self._pending.number, timeout=timeout)
+        return signal.sigtimedwait(self._wanted, 0)
 
 
-async def forward(info: signal.struct_siginfo, lifecycle: Lifecycle, witness: Witness) -> None:
+async def is_due(
+    info: signal.struct_siginfo, child: Lifecycle, monitor: Monitor, idle_shell: IdleShell
+) -> bool:
+    """Whether the command has yet to get this signal. `monitor` is the command's."""
     number = info.si_signo
     # Before the exec is confirmed, the engine turns any signal into SIGKILL.
-    has_settled = await lifecycle.monitor.until_within(lifecycle.has_settled, _START_PATIENCE)
-    if not has_settled and number not in ENDING:
-        return
+    if not await monitor.until_within(child.has_settled, _START_PATIENCE):
+        return number in ENDING
     # A terminal signals its whole foreground group, but hangs up on the session's leader alone.
     from_terminal = info.si_code == _SI_KERNEL and number not in (signal.SIGHUP, signal.SIGALRM)
-    if (await witness.saw(number) or from_terminal) and group_of(lifecycle) == os.getpgrp():
-        return
-    send(lifecycle, number, to_tree=number in _FOR_THE_TREE)
+    to_our_group = await idle_shell.has_caught(number) or from_terminal
+    return not (to_our_group and group_of(child) == os.getpgrp())
 
 
-def send(lifecycle: Lifecycle, number: int, *, to_tree: bool) -> None:
+def send(child: Lifecycle, number: int) -> None:
     with suppress(OSError):
-        if to_tree or (pidfd := lifecycle.process.pidfd) is None:
-            lifecycle.process.signal(number)
+        if number in _FOR_THE_TREE:
+            child.signal(number)
         else:
-            pidfds.send_signal(pidfd, number)
+            child.signal_child_alone(number)
 
 
-def group_of(lifecycle: Lifecycle) -> int | None:
+def group_of(child: Lifecycle) -> int | None:
     try:
-        return None if lifecycle.has_ended() else os.getpgid(lifecycle.process.pid)
+        return None if child.has_ended() else os.getpgid(child.pid)
     except ProcessLookupError:
         return None

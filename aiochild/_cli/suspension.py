@@ -8,21 +8,20 @@ from __future__ import annotations
 
 import os
 import signal
-from pathlib import Path
 
 from .._engine.lifecycle import Lifecycle
 from .._io.host_terminal import HostTerminal
+from .._kernel import procfs
 from .signals import STOPPING, group_of, send
 
 _INTERVAL = 0.1
-_STATE, _EXIT_CODE = 0, 49  # fields of /proc/PID/stat, counted from after the name
 
 
 class Suspension:
     _asked: int | None = None  # the stop signal that we were sent ourselves
 
-    def __init__(self, lifecycle: Lifecycle, terminal: HostTerminal | None) -> None:
-        self._lifecycle = lifecycle
+    def __init__(self, child: Lifecycle, terminal: HostTerminal | None) -> None:
+        self._child = child
         self._terminal = terminal
 
     @property
@@ -45,7 +44,7 @@ class Suspension:
             # No shell could continue this group, so the kernel would have dropped the signal,
             # had the keeper not looked like a shell to it.
             if asked or cause == signal.SIGTSTP:
-                send(self._lifecycle, signal.SIGCONT, to_tree=True)
+                send(self._child, signal.SIGCONT)
         elif asked or self._is_foreground_job():
             self._stop(asked or signal.SIGTSTP)
             return True
@@ -53,14 +52,7 @@ class Suspension:
 
     def _stopped_by(self) -> int | None:
         """None if it is not stopped; 0 where the kernel does not name the signal."""
-        if self._lifecycle.has_ended():
-            return None
-        try:
-            status = Path(f"/proc/{self._lifecycle.process.pid}/stat").read_bytes()
-        except OSError:
-            return None
-        fields = status.rpartition(b")")[2].split()
-        return int(fields[_EXIT_CODE]) if fields and fields[_STATE] == b"T" else None
+        return None if self._child.has_ended() else procfs.stopped_by(self._child.pid)
 
     def _is_foreground_job(self) -> bool:
         """Under a script, nobody would continue us, and the timeout would never come."""
@@ -68,11 +60,11 @@ class Suspension:
             is_job = os.getpgid(os.getppid()) != os.getpgrp()
         except ProcessLookupError:
             return False
-        terminal, groups = self._terminal, (os.getpgrp(), group_of(self._lifecycle))
+        terminal, groups = self._terminal, (os.getpgrp(), group_of(self._child))
         return is_job and terminal is not None and terminal.foreground() in groups
 
     def _stop(self, number: int) -> None:
-        terminal, group = self._terminal, group_of(self._lifecycle)
+        terminal, group = self._terminal, group_of(self._child)
         held_terminal = terminal is not None and terminal.foreground() == group
         # It is blocked, so it waits; a SIGCONT that comes before we unblock it cancels it.
         signal.raise_signal(number)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import signal
 from argparse import ArgumentTypeError
 
 import pytest
@@ -24,7 +25,12 @@ def test_sizes():
     assert [units.size(text) for text in texts] == expected
 
 
-@pytest.mark.parametrize("parse", [units.duration, units.size, units.count])
+def test_signals():
+    texts = ["TERM", "sigint", "Hup", "9", "RTMIN+1"]
+    assert [units.signal_number(text) for text in texts] == [15, 2, 1, 9, signal.SIGRTMIN + 1]
+
+
+@pytest.mark.parametrize("parse", [units.signal_number, units.duration, units.size, units.count])
 def test_a_bad_value_is_named(parse):
     for text in ["", "-1", "nan", "1x", "1,5", "1 m", "m", "1h30m", "1_0", "\u0663", "1\n"]:
         with pytest.raises(ArgumentTypeError, match=re.escape(repr(text))):
@@ -39,8 +45,13 @@ def test_a_bad_value_is_named(parse):
         (["run"], "no command to run"),
         (["run", "--"], "no command to run"),
         (["run", "--stat", "true"], "unknown argument '--stat' (see 'aiochild run --help')"),
-        (["run", "-t", "soon", "true"], "-t: 'soon' is not a duration such as"),
+        (["run", "-t", "soon", "true"], "-t/--timeout: 'soon' is not a duration such as"),
         (["run", "--memory", "lots", "true"], "--memory: 'lots' is not a size such as"),
+        (["run", "-s", "0", "true"], "--signal: '0' is not a signal such as"),
+        (["run", "--foreground", "true"], "unknown argument '--foreground'"),
+        (["batch", "--retries", "some"], "--retries: 'some' is not a whole number from 0"),
+        (["batch", "--tag", "--json"], "--json: not allowed with argument --tag"),
+        (["batch", "names", "--"], "no command after --"),
         (["batch", "-j", "0"], "-j: '0' is not a whole number"),
         (["batch", "--fail"], "unknown argument '--fail'"),
         (["batch", "one", "two"], "unknown argument 'two'"),
@@ -59,11 +70,30 @@ def test_what_follows_the_program_is_its_own(separator):
     assert (options.argv, options.timeout, options.stats) == (argv, 1, False)
 
 
+@pytest.mark.parametrize(
+    ("words", "file", "template"),
+    [
+        ("-k -- gzip -k -- {}", None, "gzip -k -- {}"),
+        ("names -0 -- true", "names", "true"),
+        ("-- true", None, "true"),
+        ("-- ./script", None, "./script"),
+        ("-- -names", "-names", ""),
+        ("-- -", "-", ""),
+    ],
+)
+def test_two_dashes_begin_a_template_or_end_the_flags(tmp_path, monkeypatch, words, file, template):
+    monkeypatch.chdir(tmp_path)
+    for name, mode in [("true", 0o644), ("-names", 0o644), ("script", 0o755)]:
+        (tmp_path / name).touch(mode)
+    options = arguments.parse(["batch", *words.split()])
+    assert (options.file, options.template) == (file, template.split())
+
+
 @pytest.mark.parametrize("subcommand", ["run", "batch", "doctor"])
 def test_every_flag_in_the_help_is_documented(subcommand, capsys):
     with pytest.raises(SystemExit) as info:
         arguments.parse([subcommand, "--help"])
-    flags = re.findall(r"^  (--?[a-z-]+)", capsys.readouterr().out, re.MULTILINE)
+    flags = re.findall(r"(?:^  |, )(--?[a-z0-][a-z-]*)", capsys.readouterr().out, re.MULTILINE)
     page = (ROOT / "docs/command-line.md").read_text()
     assert info.value.code == 0 and flags
     assert [flag for flag in flags if f"`{flag}" not in page] == []

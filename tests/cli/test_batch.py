@@ -10,7 +10,8 @@ import sys
 import pytest
 
 from tests.cli.support import PATIENCE, cli, execute, in_shell, pid_in, started
-from tests.support.processes import is_alive, wait_until
+from tests.support import ROOT
+from tests.support.processes import is_alive, pids, stat, wait_until
 
 
 def batch(text, *flags, **options):
@@ -63,6 +64,7 @@ def test_json_has_one_object_a_job():
     commands = [r"printf 'é\377\n'; echo why >&2; exit 3", "echo partial; sleep 60"]
     done = batch("\n".join(commands), "--json", "-j", "1", "-t", "0.5")
     keys = ["command", "returncode", "stdout", "stderr", "timed_out", "duration"]
+    keys += ["line", "attempts"]
     assert [list(record) for record in records(done)] == [keys, keys]
     assert [list(record.values())[:5] for record in records(done)] == [
         [commands[0], 3, "é\ufffd\n", "why\n", False],
@@ -131,6 +133,17 @@ def test_a_blocked_stdout_holds_up_neither_timeouts_nor_signals(jobs, tmp_path):
         assert process.wait(PATIENCE) == -signal.SIGTERM
 
 
+@pytest.mark.parametrize("flags", ["", "--json", "--tag"])
+def test_output_for_a_closed_stdout_is_an_error(flags):
+    done = in_shell(f"echo 'echo hello' | aiochild batch {flags} >&-")
+    assert done.returncode == 125 and b"cannot write the output: Bad file" in done.stderr
+
+
+def test_a_closed_stdin_is_no_empty_batch_and_a_closed_stderr_needs_no_report():
+    done = in_shell("aiochild batch <&-; echo $?; echo 'echo a' | aiochild batch 2>&-; echo $?")
+    assert done.stdout == b"125\na\n0\n"
+
+
 def test_a_full_disk_is_reported():
     done = in_shell("echo 'echo hello' | aiochild batch --json >/dev/full")
     assert done.returncode == 125
@@ -156,6 +169,98 @@ def test_a_bad_line_is_found_before_any_job_runs():
     assert re.fullmatch(rb"aiochild: stdin, line 2: .*binary file.*\n", done.stderr)
 
 
+def test_half_a_command_runs_nothing():
+    done = batch("echo first\nfalse &&\necho guarded\n")
+    assert (done.returncode, done.stdout) == (125, b"")
+    assert re.fullmatch(rb"aiochild: stdin, line 2: it is not a whole command.*\n", done.stderr)
+
+
 def test_the_longest_line_that_we_accept_runs():
     longest = 32 * os.sysconf("SC_PAGE_SIZE") - 1
     assert batch(": ".ljust(longest, "x")).returncode == 0
+
+
+class TestTemplate:
+    NAMES = (b" a  b ", b'it\'s "x"', b"$(touch x)", b"# {} \\", b"caf\xe9", b"*")
+
+    def test_each_line_stays_one_argument(self, tmp_path):
+        text = b"\r\n".join(self.NAMES)
+        done = cli("batch", "-k", "--", "printf", "[%s]", input=text, cwd=tmp_path)
+        assert done.stdout == b"".join(b"[%s]" % name for name in self.NAMES)
+        assert done.returncode == 0 and list(tmp_path.iterdir()) == []
+
+    def test_with_nuls_a_name_may_hold_a_newline_and_fills_every_place(self):
+        done = cli("batch", "-0k", "--", "printf", "%s|", "{}", "{}.gz", input=b"a\nb\0{}\0")
+        assert done.stdout == b"a\nb|a\nb.gz|{}|{}.gz|"
+
+    def test_with_nuls_a_shell_command_may_span_lines(self):
+        assert batch("true &&\necho a\0", "-0").stdout == b"a\n"
+
+    def test_json_has_the_command_and_its_line(self):
+        (record,) = records(batch("\na b\n", "--json", "--", "echo"))
+        assert (record["command"], record["line"], record["attempts"]) == ("echo 'a b'", 2, 1)
+
+    def test_the_example_in_the_docs_keeps_names_as_text(self, tmp_path):
+        page = (ROOT / "docs/command-line.md").read_text()
+        (tmp_path / "$(touch x)\n.log").touch()
+        assert in_shell(re.search("^find .*", page, re.MULTILINE)[0], cwd=tmp_path).returncode == 0
+        assert [path.name for path in tmp_path.iterdir()] == ["$(touch x)\n.log.gz"]
+
+
+def parents():
+    return [fields[1] for fields in map(stat, pids()) if fields]
+
+
+class TestKeepOrder:
+    def test_output_follows_the_input(self, tmp_path):
+        os.mkfifo(tmp_path / "meet")
+        done = batch("cat meet; echo a\necho b\n: >meet; echo c\n", "-k", "-j2", cwd=tmp_path)
+        assert done.stdout == b"a\nb\nc\n"
+
+    def test_a_slow_first_job_holds_the_rest_back_and_a_signal_loses_none(self, jobs, tmp_path):
+        text = "sleep 60\n" + "echo done; echo $$ >>log\n" * 100
+        with jobs(text, "-k", "-j2") as process:
+            log = tmp_path / "log"
+            assert wait_until(lambda: log.exists() and len(log.read_text().split()) >= 7)
+            assert wait_until(lambda: parents().count(str(process.pid)) == 1)
+            process.terminate()
+            assert process.stdout.read() == b"done\n" * 7
+            assert process.stderr.read().endswith(b"7 ok, 0 failed, 94 stopped or not started\n")
+
+
+def test_retries_run_a_failed_job_again(tmp_path):
+    text = "echo >>tries; test $(wc -l <tries) = 2\nfalse\n"
+    done = batch(text, "--retries", "2", "--json", "-k", cwd=tmp_path)
+    assert [(each["returncode"], each["attempts"]) for each in records(done)] == [(0, 2), (1, 3)]
+    assert b"line 2, exited with code 1 on attempt 3: false" in done.stderr
+
+
+class TestTag:
+    def test_lines_come_while_the_job_runs(self, tmp_path):
+        os.mkfifo(tmp_path / "meet")
+        (tmp_path / "names").write_bytes(b"a\nb\0")
+        script = "echo one; cat meet; echo why >&2; printf two"
+        arguments = ["batch", "--tag", "-0", "names", "--", "sh", "-c", script]
+        with started(*arguments, cwd=tmp_path) as process:
+            assert process.stdout.readline() == b"a\\nb\tone\n"
+            (tmp_path / "meet").write_text("")
+            assert process.stdout.read() == b"a\\nb\ttwo\n"
+            assert process.stderr.readline() == b"a\\nb\twhy\n"
+
+    @pytest.mark.parametrize("flags", [[], ["-k"]])
+    def test_no_line_is_lost_or_mixed(self, flags):
+        done = batch("9000\n9001\n", "--tag", "-j2", *flags, "--", "seq")
+        expected = [b"%d\t%d" % (last, n) for last in (9000, 9001) for n in range(1, last + 1)]
+        lines = done.stdout.splitlines()
+        assert (lines if flags else sorted(lines, key=lambda line: line[:4])) == expected
+
+    def test_a_blocked_stdout_holds_up_no_signal(self, jobs):
+        with jobs("yes", "--tag") as process:
+            process.stdout.read(1)
+            process.terminate()
+            assert process.wait(PATIENCE) == -signal.SIGTERM
+
+    def test_a_closed_stdout_ends_it_quietly(self, jobs):
+        with jobs("sleep 60\nyes\n", "--tag", "-j2") as process:
+            process.stdout.close()
+            assert (process.wait(PATIENCE), process.stderr.read()) == (-signal.SIGPIPE, b"")

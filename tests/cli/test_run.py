@@ -1,10 +1,12 @@
 """`aiochild run`, away from any terminal."""
 
+import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -32,28 +34,49 @@ def gnu_timeout():
     return path
 
 
+def sh(script):
+    return ["sh", "-c", script]
+
+
+# Each waits for its signal, and has a while to set its trap first.
+SOON = f"{0.2 * SLOWDOWN:g}"
+POLITE = sh("trap 'kill $!; exit 5' TERM INT USR1; sleep 60 & wait")
+
+
 @pytest.mark.parametrize(
-    ("expected", "limit", "grace", "argv"),
+    ("expected", "flags", "limit", "argv"),
     [
-        (0, "60", "60", ["true"]),
-        (3, "60", "60", ["sh", "-c", "exit 3"]),
-        (0, "0", "60", ["sleep", "0.1"]),
-        (124, "0.1", "60", ["sleep", "60"]),
-        (124, "0.2", "60", ["sh", "-c", "trap 'exit 0' TERM; sleep 60 & wait"]),
-        (124, "0.1", "60", ["sh", "-c", "kill -STOP $$"]),
-        (124, "0.2", "0", ["sh", "-c", "trap '' TERM; sleep 0.4"]),
-        (137, "0.3", "0.1", STUBBORN),
-        (125, "soon", "60", ["true"]),
-        (126, "60", "60", ["./data"]),
-        (126, "60", "60", ["/"]),
-        (127, "60", "60", ["no-such-program"]),
-        (127, "60", "60", ["./orphaned"]),
-        (7, "60", "60", ["./plain", "7"]),
-        (143, "60", "60", ["sh", "-c", "kill -TERM $$"]),
-        (137, "60", "60", ["sh", "-c", "kill -KILL $$"]),
+        (0, "", "60", ["true"]),
+        (3, "", "60", sh("exit 3")),
+        (0, "", "0", ["sleep", "0.1"]),
+        (124, "", "0.05", ["sleep", "60"]),
+        (124, "", SOON, POLITE),
+        (124, "", "0.1", sh("kill -STOP $$")),
+        (124, "-k 0", SOON, sh(f"trap '' TERM; sleep {SOON} {SOON}")),
+        (137, "-k 0.05", SOON, STUBBORN),
+        (137, "--kill-after=0.05 --preserve-status", SOON, STUBBORN),
+        (124, "-k60", "0.05", ["sleep", "60"]),
+        (124, "-s INT", "0.05", ["sleep", "60"]),
+        (137, "-s KILL", "0.05", ["sleep", "60"]),
+        (137, "-s9 --preserve-status", "0.05", ["sleep", "60"]),
+        (143, "--preserve-status", "0.05", ["sleep", "60"]),
+        (129, "--signal=sighup --preserve-status", "0.05", ["sleep", "60"]),
+        (163, "--signal RTMIN+1 --preserve-status", "0.05", ["sleep", "60"]),
+        (5, "-s USR1 --preserve-status", SOON, POLITE),
+        (3, "--preserve-status", "60", sh("exit 3")),
+        (125, "", "soon", ["true"]),
+        (125, "-s NOPE", "60", ["true"]),
+        (125, "-k never", "60", ["true"]),
+        (126, "", "60", ["./data"]),
+        (126, "", "60", ["/"]),
+        (127, "", "60", ["no-such-program"]),
+        (127, "", "60", ["./orphaned"]),
+        (7, "", "60", ["./plain", "7"]),
+        (143, "", "60", sh("kill -TERM $$")),
+        (137, "", "60", sh("kill -KILL $$")),
     ],
 )
-def test_exit_codes_are_those_of_gnu_timeout(gnu_timeout, tmp_path, expected, limit, grace, argv):
+def test_exit_codes_are_those_of_gnu_timeout(gnu_timeout, tmp_path, expected, flags, limit, argv):
     for name, mode, text in [
         ("data", 0o644, "true\n"),
         ("orphaned", 0o755, "#!/no/such/interpreter\n"),
@@ -61,11 +84,77 @@ def test_exit_codes_are_those_of_gnu_timeout(gnu_timeout, tmp_path, expected, li
     ]:
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(mode)
-    theirs = execute([gnu_timeout, "-k", grace, limit, *argv], cwd=tmp_path)
-    ours = cli("run", "-t", limit, "--grace", grace, "--", *argv, cwd=tmp_path)
+    theirs = execute([gnu_timeout, *flags.split(), limit, *argv], cwd=tmp_path)
+    ours = cli("run", *flags.split(), "--timeout", limit, "--", *argv, cwd=tmp_path)
     codes = [done.returncode for done in (theirs, ours)]
     assert [128 - code if code < 0 else code for code in codes] == [expected, expected]
     assert len(ours.stderr.splitlines()) == (expected in (125, 126, 127))
+
+
+def test_verbose_names_each_signal_of_the_stop():
+    done = cli("run", "-v", "-t", SOON, "--grace", "0.05", *STUBBORN)
+    assert done.stderr.decode().splitlines() == [
+        f"aiochild: sending signal {name} to command 'sh'" for name in ("TERM", "KILL")
+    ]
+
+
+def test_the_chosen_signal_works_where_we_ignore_it():
+    done = in_shell("trap '' INT; aiochild run -s INT --preserve-status -t 0.05 sleep 60")
+    assert done.returncode == 128 + signal.SIGINT
+
+
+def test_a_duration_in_the_place_that_gnu_timeout_gives_it_gets_a_hint():
+    done = cli("run", "-k", "1", "5s", "true")
+    assert done.returncode == 127 and done.stderr.endswith(b"write -t 5s\n")
+
+
+def test_run_loads_no_event_loop_library():
+    code = "import sys, aiochild._cli as c; c.main(['run', 'true']); print(*sys.modules)"
+    loaded = set(execute([sys.executable, "-c", code]).stdout.decode().split())
+    assert "aiochild._cli.run" in loaded
+    assert loaded.isdisjoint({"asyncio", "anyio", "rich", "json", "aiochild._forkserver"})
+
+
+class TestReport:
+    @pytest.fixture
+    def report(self, tmp_path):
+        def report(*arguments):
+            (tmp_path / "report").write_text("an earlier one" * 100)
+            done = cli("run", "--report", tmp_path / "report", *arguments)
+            record = json.loads((tmp_path / "report").read_text())
+            assert done.returncode in (record["exit_code"], 128 - record["exit_code"])
+            return record
+
+        return report
+
+    def test_it_has_the_result(self, report):
+        record = report("sh", "-c", "kill -HUP $$", b"\xff")
+        figures = [record.pop(key) for key in ("duration", "user_time", "system_time", "max_rss")]
+        assert min(figures) >= 0 and figures[0] > 0
+        assert record == {
+            "command": ["sh", "-c", "kill -HUP $$", "\ufffd"],
+            "exit_code": 129,
+            "error": None,
+            "returncode": -1,
+            "stopped_by": None,
+            "timed_out": False,
+            "leftovers": [],
+        }
+
+    def test_it_says_why_the_command_was_stopped(self, report):
+        record = report("--idle-timeout", "0.05", "sleep", "60")
+        assert (record["exit_code"], record["stopped_by"]) == (124, "idle_timeout")
+
+    def test_it_says_why_the_command_did_not_start(self, report):
+        record = report("no-such-program")
+        assert (record["exit_code"], record["returncode"]) == (127, None)
+        assert record["error"].startswith("no-such-program: No such file")
+
+    @pytest.mark.parametrize(("path", "output"), [("/no/such/file", b""), ("/dev/full", b"ran\n")])
+    def test_a_file_that_cannot_be_written_is_named(self, path, output):
+        done = cli("run", "--report", path, "echo", "ran")
+        assert (done.returncode, done.stdout) == (125, output)
+        assert done.stderr.startswith(f"aiochild: --report: cannot write {path}".encode())
 
 
 def test_streams_are_inherited_on_every_backend(backend):
@@ -213,6 +302,13 @@ class TestIdleTimeout:
         with started("run", "--idle-timeout", "60", "yes") as process:
             process.stdout.close()
             assert (process.wait(PATIENCE), process.stderr.read()) == (-signal.SIGPIPE, b"")
+
+    def test_a_command_that_outlasts_its_reader_runs_on(self):
+        script = "trap '' PIPE; head -c 1000000 /dev/zero; echo on >&2; exit 6"
+        with started("run", "--idle-timeout", "60", *sh(script)) as process:
+            process.stdout.read(1)
+            process.stdout.close()
+            assert process.wait(PATIENCE) == 6 and process.stderr.read().endswith(b"on\n")
 
     def test_a_full_disk_is_reported(self):
         done = in_shell("aiochild run --idle-timeout 60 echo hello >/dev/full")

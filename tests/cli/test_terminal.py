@@ -9,7 +9,7 @@ import termios
 import pytest
 
 from tests.cli.support import CLI, ECHO_SIGNALS, PATIENCE, Screen, pid_in
-from tests.support import python
+from tests.support import SLOWDOWN, python
 from tests.support.processes import is_alive, stat, wait_until
 
 AIOCHILD = shlex.join(CLI)
@@ -144,6 +144,14 @@ def test_a_script_gets_the_terminal_back_from_a_shell_that_was_killed():
 
 def test_modes_that_a_command_sets_on_purpose_stay():
     with Screen(["sh", "-c", f"{AIOCHILD} run stty -echo; echo over; read x"]) as screen:
+        screen.expect("over")
+        assert not screen.echoes()
+
+
+def test_the_modes_of_a_pager_that_reads_our_output_stay():
+    run = f"{AIOCHILD} run -t {0.3 * SLOWDOWN} sh -c 'echo; sleep 60'"
+    pager = "read x; stty -echo </dev/tty; cat; echo over; read x </dev/tty"
+    with Screen(["sh", "-c", f"{run} | ({pager})"]) as screen:
         screen.expect("over")
         assert not screen.echoes()
 
