@@ -8,14 +8,7 @@ if _sys.platform != "linux":
 import functools as _functools
 import typing as _typing
 
-from ._api.child import Child
-from ._api.pidfd import PidFd
-from ._api.run import run, run_sync
-from ._api.spawn import spawn
-from ._engine.settings import RunOptions
-from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
-from ._kernel.features import Features, features
-from ._kernel.lanes import reserve_descriptors
+from ._kernel import preload as _preload  # noqa: F401
 from ._model.command import Command, CommandLike, shell
 from ._model.options import CommandOptions
 from ._model.pty import Pty
@@ -81,17 +74,31 @@ for _value in list(globals().values()):
     if isinstance(_value, type) and _value.__name__ in __all__:
         _value.__module__ = __name__
 
+# Only the values load with the package. The rest loads when one of its names is first used.
 _LAZY = {
     "AuthenticationError": "_forkserver.client.AuthenticationError",
+    "Child": "_api.child.Child",
+    "DEVNULL": "_io.routes.DEVNULL",
+    "Features": "_kernel.features.Features",
     "ForkServer": "_forkserver.client.ForkServer",
+    "INHERIT": "_io.routes.INHERIT",
     "InputStream": "_api.streams.InputStream",
     "Job": "_api.many.Job",
     "OutputStream": "_api.streams.OutputStream",
+    "PIPE": "_io.routes.PIPE",
+    "PidFd": "_api.pidfd.PidFd",
+    "RunOptions": "_engine.settings.RunOptions",
+    "STDOUT": "_io.routes.STDOUT",
     "Service": "_api.service.Service",
+    "features": "_kernel.features.features",
     "install": "_dropin.loops.install",
     "new_event_loop": "_dropin.loops.new_event_loop",
     "pipeline": "_api.pipeline.pipeline",
+    "reserve_descriptors": "_kernel.lanes.reserve_descriptors",
+    "run": "_api.run.run",
     "run_many": "_api.many.run_many",
+    "run_sync": "_api.run.run_sync",
+    "spawn": "_api.spawn.spawn",
     "supervise": "_api.supervise.supervise",
     "uninstall": "_dropin.loops.uninstall",
     "when_listening": "_api.readiness.when_listening",
@@ -121,15 +128,23 @@ for _name, _places in _FORMER.items():
     vars(_former)["__getattr__"] = _functools.partial(_load, _former.__name__, _places)
 
 if _typing.TYPE_CHECKING:
+    from ._api.child import Child
     from ._api.many import Job, run_many
+    from ._api.pidfd import PidFd
     from ._api.pipeline import pipeline
     from ._api.readiness import when_listening, when_output
+    from ._api.run import run, run_sync
     from ._api.service import Service
+    from ._api.spawn import spawn
     from ._api.streams import InputStream, OutputStream
     from ._api.supervise import supervise
     from ._dropin.loops import install, new_event_loop, uninstall
+    from ._engine.settings import RunOptions
     from ._forkserver.client import ForkServer
     from ._forkserver.handshake import AuthenticationError
+    from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
+    from ._kernel.features import Features, features
+    from ._kernel.lanes import reserve_descriptors
 else:
 
     def __getattr__(name: str) -> object:

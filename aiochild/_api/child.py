@@ -37,6 +37,8 @@ _KEY_REPEAT = 0.05
 class Child:
     """A started process, and what it contains. It belongs to the loop that started it."""
 
+    __module__ = "aiochild"
+
     _lifecycle: Lifecycle
     _served = False  # by a `run`, which owns it
     _collecting = False

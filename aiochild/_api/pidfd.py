@@ -14,6 +14,8 @@ from .._model import checks
 class PidFd:
     """Owns one pidfd. Make one with `PidFd.open`, or get one from `Child.pidfd`."""
 
+    __module__ = "aiochild"
+
     _fd: fds.Fd
 
     def __init__(self) -> None:

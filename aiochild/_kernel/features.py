@@ -25,6 +25,8 @@ _usable: dict[Backend, bool] = {}
 class Features:
     """What aiochild can use here. docs/guarantees.md says what each missing one costs."""
 
+    __module__ = "aiochild"
+
     backend: Backend
     pidfd: bool
     group_signal: bool

@@ -28,16 +28,18 @@ def seconds(programs, rounds, stdin=b""):
 
 
 def starting(rounds):
+    python = [sys.executable, "-c"]
     programs = {
-        "asyncio": [sys.executable, "-c", "import asyncio"],
-        "python -c 'import asyncio, aiochild'": [sys.executable, "-c", "import asyncio, aiochild"],
-        "python -m aiochild run true": [*AIOCHILD, "run", "true"],
+        "asyncio": [*python, "import asyncio"],
+        "`python -c 'import asyncio, aiochild'`": [*python, "import asyncio, aiochild"],
+        "... with `aiochild.run` loaded": [*python, "import asyncio; from aiochild import run"],
+        "`python -m aiochild run true`": [*AIOCHILD, "run", "true"],
     }
     found = seconds(programs, rounds * STARTS_A_ROUND)
     base = found.pop("asyncio")
     for name, own in found.items():
         peer = f"importing asyncio alone {base * 1e3:.1f} ms"
-        yield f"`{name}`", f"{own * 1e3:.1f} ms", peer, f"{base / own:.2f}x its rate"
+        yield name, f"{own * 1e3:.1f} ms", peer, f"{base / own:.2f}x its rate"
 
 
 def batch(rounds):
