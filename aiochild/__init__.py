@@ -18,6 +18,7 @@ from ._model.result import (
     ChildTimeout,
     ExitStatusLost,
     FinishedJob,
+    LimitExceeded,
     OutputLimitExceeded,
     RestartLimitExceeded,
     Result,
@@ -44,6 +45,8 @@ __all__ = [
     "ForkServer",
     "InputStream",
     "Job",
+    "LimitExceeded",
+    "Limits",
     "OutputLimitExceeded",
     "OutputStream",
     "PidFd",
@@ -51,6 +54,7 @@ __all__ = [
     "RestartLimitExceeded",
     "Result",
     "RunOptions",
+    "Sandbox",
     "Service",
     "Usage",
     "features",
@@ -84,11 +88,13 @@ _LAZY = {
     "INHERIT": "_io.routes.INHERIT",
     "InputStream": "_api.streams.InputStream",
     "Job": "_api.many.Job",
+    "Limits": "_model.limits.Limits",
     "OutputStream": "_api.streams.OutputStream",
     "PIPE": "_io.routes.PIPE",
     "PidFd": "_api.pidfd.PidFd",
     "RunOptions": "_engine.settings.RunOptions",
     "STDOUT": "_io.routes.STDOUT",
+    "Sandbox": "_model.sandbox.Sandbox",
     "Service": "_api.service.Service",
     "features": "_kernel.features.features",
     "install": "_dropin.loops.install",
@@ -145,6 +151,7 @@ if _typing.TYPE_CHECKING:
     from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
     from ._kernel.features import Features, features
     from ._kernel.lanes import reserve_descriptors
+    from ._model import Limits, Sandbox
 else:
 
     def __getattr__(name: str) -> object:

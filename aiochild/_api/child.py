@@ -24,7 +24,7 @@ from .._model import checks
 from .._model.command import Command
 from .._model.pty import Pty
 from .._model.result import Result
-from .._model.status import ExitStatus
+from .._model.status import ExitStatus, Usage
 from .pidfd import PidFd
 
 if TYPE_CHECKING:
@@ -108,6 +108,18 @@ class Child:
             if lifecycle.process.poll():
                 lifecycle.monitor.loop.call_from_anywhere(lifecycle.advance)
         return lifecycle.status() if lifecycle.has_ended() else None
+
+    def usage(self) -> Usage | None:
+        """What the child and all that it contains have used so far, and at the end in all.
+
+        `None` where that cannot be known: without /proc, or once other code has reaped it.
+        """
+        lifecycle = self._lifecycle
+        if lifecycle.is_over or not lifecycle.is_ours:
+            return lifecycle.process.usage
+        if lifecycle.process.poll():
+            lifecycle.monitor.loop.call_from_anywhere(lifecycle.advance)
+        return lifecycle.process.usage_so_far()
 
     def _loop(self) -> Reactor:
         lifecycle, loop = self._lifecycle, current_loop()

@@ -175,7 +175,7 @@ class Jobs(Schedule[FinishedJob]):
             if not execution.lifecycles:
                 return None
             result = execution.stage_results()[0]
-            if result._outcome.is_error or order.settings.check:
+            if result._outcome.always_raises or order.settings.check:
                 result.check()
         except Exception as failure:
             error, started = failure, execution.lifecycles

@@ -54,6 +54,11 @@ _FEATURES = {
         'contain="tree" and `aiochild run` fail to start, and `aiochild batch` stops only each '
         "job's process group. Needs PR_SET_CHILD_SUBREAPER, and /proc for this PID namespace.",
     ),
+    "sandbox": (
+        "sandbox= confines writing, reading and the network",
+        "A command with a sandbox fails to start. Needs Linux 5.13 with Landlock turned on, "
+        "seccomp filters, and x86-64 or aarch64.",
+    ),
 }
 _WIDTH = 100
 

@@ -29,7 +29,7 @@ from .deadlines import Deadlines, Watched
 from .lifecycle import DONE, Lifecycle
 from .settings import Settings
 from .shutdown import LAST_CALL, outwait, shut_down
-from .start import start
+from .start import check_ahead, start
 
 _LINE_PATIENCE = 0.25  # for a callback that is in the middle of a line when its call lets go
 
@@ -86,6 +86,8 @@ class Execution:
 
     async def _start_stages(self, commands: Sequence[Command], routes: Routes) -> None:
         """Each stage starts only once the one before has, so a failure stops as few as it can."""
+        for command in commands[1:]:
+            check_ahead(command)
         for_any_user = any(command.user is not None for command in commands)
         stages = stage_routes(routes, len(commands), for_any_user)
         try:
@@ -293,7 +295,9 @@ class Execution:
         """Raises unless the only blemish is a status that the caller does not mind."""
         if result.ok:
             return result
-        if result._outcome.is_error or (self.settings.check and result.stopped_by != "request"):
+        if result._outcome.always_raises or (
+            self.settings.check and result.stopped_by != "request"
+        ):
             result.check()
         return result
 

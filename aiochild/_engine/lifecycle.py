@@ -147,8 +147,11 @@ class Lifecycle:
         loss = "unkillable" if self.phase is ABANDONED and process.state < EXITED else process.loss
         if loss is not None or stdio.routes.stderr == STDOUT:
             outcome = outcome._replace(loss=loss, joined=stdio.routes.stderr == STDOUT)
-        stopped_by = self.stopped_by
-        if outcome.breach in ("max_output", "line_length"):  # even if it then got to its end
+        stopped_by = self.stopped_by or process.breach
+        if process.breach is not None and stopped_by == process.breach:
+            limit = getattr(self.command.limits, process.breach)
+            outcome = outcome._replace(breach=process.breach, limit=limit)
+        elif outcome.breach in ("max_output", "line_length"):  # even if it then got to its end
             stopped_by = "max_output"
         return assemble(
             Result,
@@ -221,7 +224,7 @@ class Lifecycle:
         if not self.is_over:
             if self.process.state < EXITED:
                 self._before_killing()
-                self.stopped_by = self.stopped_by or why
+                self.stopped_by = self.stopped_by or self.process.breach or why
             grace = self.command.grace if grace is None else grace
             if self.phase < STOPPING:
                 self._enter(STOPPING, grace)

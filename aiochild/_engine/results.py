@@ -59,9 +59,8 @@ def _read(
 def decisive(stages: Sequence[Result[Any]]) -> Result[Any]:
     """The stage that passed a bound; or else the last to fail; or else the last."""
     last, backwards = stages[-1], stages[::-1]
-    for stage in backwards:
-        if stage._outcome.breach is not None:
-            return stage
+    if breached := [stage for stage in backwards if stage._outcome.breach is not None]:
+        return next((stage for stage in breached if stage._outcome.always_raises), breached[0])
     for stage in backwards:
         is_excused = stage is not last and stage.returncode == -signal.SIGPIPE
         if stage.returncode not in stage.command.ok_codes and not is_excused:
@@ -98,4 +97,5 @@ def _total(usages: list[Usage | None]) -> Usage | None:
         sum(usage.user_time for usage in known),
         sum(usage.system_time for usage in known),
         max(peaks, default=None),
+        max(filter(None, [usage.peak_memory for usage in known]), default=None),
     )

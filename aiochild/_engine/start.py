@@ -49,10 +49,18 @@ async def start(
         and contain in ("auto", "tree")
         and routes.terminal_on_stdin() is not None
     )
-    if contain == "auto":
+    if command.limits is not None:
+        contain = "tree"
+    elif contain == "auto":
         contain = "process" if keeps_terminal else "group"
     plan.contain_as(contain, new_group=contain != "process" and not keeps_terminal)
     return launch(monitor, plan, routes, launcher)
+
+
+def check_ahead(command: Command) -> None:
+    """Raises now if its limits or its sandbox cannot be had, before an earlier stage starts."""
+    if command.limits is not None or command.sandbox is not None:
+        Plan(command)
 
 
 def launch(

@@ -30,6 +30,7 @@ _HEADER = ffi.typeof("struct ac_call *")
 
 _UNFIT = {
     "executable": "the child runs a function",
+    "limits": "they need a keeper, and its children have none; use rlimits",
     "check": "a function that does not return has no value to give",
     **dict.fromkeys(
         ("user", "group", "extra_groups"), "the child has the server's memory, and its key"
@@ -123,6 +124,7 @@ class Request(Launcher):
     _is_watched = False
     name = "a fork server"
     options = ENGINE_OPTIONS | {"cwd", "env", "extra_env", "pass_fds", "umask", "nice", "rlimits"}
+    options |= {"sandbox"}
 
     def __init__(
         self, function: Any, args: tuple[Any, ...], options: dict[str, Any], *, wants_reply: bool
@@ -136,7 +138,8 @@ class Request(Launcher):
         self._call, self._classes = pickling.dump_call(function, args)
         self._wants_reply = wants_reply
         # Under limits, a child may be unable to import what it needs to report an exception.
-        self._needs_cloudpickle = b"cloudpickle" in self._call or bool(self.command.rlimits)
+        is_confined = bool(self.command.rlimits or self.command.sandbox)
+        self._needs_cloudpickle = b"cloudpickle" in self._call or is_confined
         self._unsent: list[memoryview] = []
         self._reply = io.BytesIO()
 

@@ -32,11 +32,16 @@ _STEPS = {
     lib.AC_STEP_GROUP: "cannot set the process group or session",
     lib.AC_STEP_TERMINAL: "cannot take the controlling terminal",
     lib.AC_STEP_NICE: "cannot set nice",
+    lib.AC_STEP_LANDLOCK: "cannot apply the sandbox with Landlock",
+    lib.AC_STEP_PRIVILEGES: "cannot give up privileges for the sandbox",
+    lib.AC_STEP_FILTER: "cannot install the sandbox's seccomp filter",
+    lib.AC_STEP_THREADS: "sandbox needs /proc to show that no at-fork handler started a thread",
     lib.AC_STEP_SIGNALS: "cannot reset the signals",
     lib.AC_STEP_SUBREAPER: "contain='tree' needs a subreaper, which is refused here",
     lib.AC_STEP_KEEPER: "cannot set up the keeper for contain='tree'",
     lib.AC_STEP_FORK: "cannot create the process",
 }
+_RULES = {lib.AC_RULE_WRITE: "sandbox.write", lib.AC_RULE_READ: "sandbox.read"}
 
 
 class Report(NamedTuple):
@@ -53,7 +58,7 @@ def read_report(report: Any) -> Report:
 
 
 def start_error(number: int, what: str, filename: str | bytes) -> OSError:
-    if number in _CAUSES:
+    if number in _CAUSES and ";" not in what:  # unless it has its own
         what = f"{what}; {_CAUSES[number]}"
     return OSError(number, f"{os.strerror(number)} ({what})", os.fsdecode(filename))
 
@@ -72,6 +77,9 @@ def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
     if step == lib.AC_STEP_EXEC:
         if report.error == errno.ENOENT and "/" not in program:
             return "cannot find the program in PATH", program
+        sandbox = plan.command.sandbox
+        if report.error == errno.EACCES and sandbox is not None and sandbox.read is not None:
+            return "cannot execute the program; sandbox.read must cover it, and any #!", program
         return "cannot execute the program", program
     if step == lib.AC_STEP_INTERPRETER:
         if not report.detail:
@@ -96,6 +104,15 @@ def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
         return "cannot change to the group", str(plan.fields["gid"])
     if step == lib.AC_STEP_UID:
         return "cannot change to the user", str(plan.fields["uid"])
+    if step == lib.AC_STEP_LANDLOCK and report.error == errno.E2BIG:
+        return f"{_STEPS[step]}; at most 16 can nest", program
+    if step == lib.AC_STEP_RULE:
+        rule = plan.rules[report.position]
+        return f"cannot allow a path of {_RULES.get(rule[0], 'the sandbox')}", rule[1:]
+    if step == lib.AC_STEP_CGROUP:
+        from .cgroup import blame
+
+        return blame(report.position, report.error, plan.cgroup)
     if step == lib.AC_STEP_PROC:
         return "contain='tree' needs /proc, mounted for this PID namespace", "/proc"
     return _STEPS[step], program

@@ -35,10 +35,13 @@ class Features:
     parent_death_signal: bool
     tree: bool
     tether: bool = False
+    sandbox: bool = False
 
 
 def features() -> Features:
     """Says what this machine offers, given `AIOCHILD_BACKEND`."""
+    from . import sandbox
+
     backend = current_backend()
     pidfd = backend != "vfork"
     child = _probe(lib.ac_probe_child, pidfd)
@@ -54,6 +57,7 @@ def features() -> Features:
         parent_death_signal=bool(child & lib.AC_HAS_DEATH_SIGNAL),
         tree=bool(child & lib.AC_HAS_SUBREAPER) and procfs.proc_is_ours(),
         tether=bool(group & lib.AC_HAS_TETHER),
+        sandbox=sandbox.is_available(),
     )
 
 

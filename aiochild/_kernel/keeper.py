@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
 from functools import partial
+from typing import Any
 
-from . import fds, procfs, tether
+from .._model.outcome import TreeLimit
+from .._model.status import Usage
+from . import fds, features, procfs, tether
 from .launch import Launcher
 from .local import LOCAL, LocalProcess
 from .native import lib
 from .plan import Plan
-from .process import EXITED, STARTING
+from .process import EXITED, STARTING, at_least, read_usage
 from .remote import Delegated, RemoteProcess
+
+_BREACHES: dict[int, TreeLimit] = {
+    lib.AC_OVER_MEMORY: "memory",
+    lib.AC_OVER_PROCESSES: "processes",
+    lib.AC_OVER_CPU_TIME: "cpu_time",
+}
 
 
 class KeeperLauncher(Launcher):
     name = "contain='tree'"
-    options = LOCAL.options
+    options = LOCAL.options | {"limits"}
 
     def launch(self, plan: Plan) -> KeptProcess:
         channel, keepers_end = fds.socket_pair()
         try:
             plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
+            if plan.cgroup and features.current_backend() == "clone3":
+                plan.fields["watch"] |= lib.AC_WATCH_BY_CLONE3
             plan.move(keepers_end.number, lib.AC_CHANNEL)
             process = KeptProcess(plan, channel, LOCAL.launch(plan))
         except BaseException:
@@ -46,6 +58,7 @@ class KeptProcess(RemoteProcess):
         self.pid = keeper.pid  # until the child's is known
         self.pipes = keeper.pipes
         self._keeper = keeper
+        self._has_limits, self._cgroup = plan.command.limits is not None, plan.cgroup
 
     def waits_on(self) -> tuple[int, ...]:
         # The keeper's exit counts from the start: only then is its lane sure to be drained.
@@ -58,6 +71,20 @@ class KeptProcess(RemoteProcess):
             self._lose_parent()  # A fork holds the socket's other end.
         return news
 
+    def _hear(self, message: Any) -> None:
+        self.breach = _BREACHES.get(message.over)
+        if message.kind == lib.AC_USAGE:
+            self._seen = at_least(self._seen, read_usage(message.exit))
+        else:
+            super()._hear(message)
+
+    def _read_usage_now(self) -> Usage:
+        reaped = procfs.reaped_usage(self._keeper.pid)
+        usage = procfs.usage(self.containment.members(), reaped)
+        if self._has_limits:  # The keeper may not have looked yet.
+            usage = dataclasses.replace(usage, peak_memory=usage.max_rss)
+        return at_least(usage, self.usage or usage)
+
     def _lose_parent(self) -> None:
         self._keeper.poll()
         if self.failure is None:
@@ -65,7 +92,13 @@ class KeptProcess(RemoteProcess):
         super()._lose_parent()
 
     def _is_gone(self) -> bool:
-        return self._keeper.state >= EXITED and super()._is_gone()
+        if self._keeper.state < EXITED or not super()._is_gone():
+            return False
+        if self._cgroup and self.loss is not None:
+            from .cgroup import clear_away
+
+            return clear_away(self._cgroup)
+        return True
 
     def close(self) -> None:
         super().close()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import starmap
 from typing import Any
 
+from .. import _model
 from .._model.command import Command
 from .._model.maps import Variables
 from . import environment, fds
@@ -33,6 +34,8 @@ class Plan:
     cwd = b""
     limits: tuple[tuple[int, int, int], ...] = ()
     groups: tuple[int, ...] = ()
+    rules: tuple[bytes, ...] = ()  # of the sandbox
+    cgroup = b""  # for the keeper to make
     pipe_size = 0
 
     def __init__(self, command: Command, *, sets_pwd: bool = True) -> None:
@@ -92,6 +95,20 @@ class Plan:
         for resource, limit in limits.items():
             soft, hard = limit if isinstance(limit, tuple) else (limit, limit)
             self.limits += ((resource, soft % 2**64, hard % 2**64),)
+
+    def _watch_tree(self, limits: _model.Limits) -> None:
+        from .limits import orders
+
+        if (contain := self.command.contain) not in ("auto", "tree"):
+            raise ValueError(f"limits count the whole tree, so contain cannot be {contain!r}")
+        fields, self.cgroup = orders(limits)
+        self.fields.update(fields)
+
+    def _confine(self, sandbox: _model.Sandbox) -> None:
+        from .sandbox import orders
+
+        fields, self.rules = orders(sandbox)
+        self.fields.update(fields)
 
     def _outlive_parent(self, _: bool) -> None:
         self.flags &= ~lib.AC_TETHER
@@ -191,7 +208,8 @@ class Plan:
             groups = struct.pack(f"{len(self.groups)}I", *self.groups)
             data = b"".join([*starmap(_LIMIT, self.limits), data, groups])
             self.fields.update(limit_count=len(self.limits), group_count=len(self.groups))
-        strings = (search, self.cwd, *self.paths.values(), self.command._encoded, b"")
+        paths = (*self.paths.values(), *self.rules, *((self.cgroup,) if self.cgroup else ()))
+        strings = (search, self.cwd, *paths, self.command._encoded, b"")
         data = b"\0".join((data + program, *strings))
         if not self.flags & _NEEDS_KEEPER:
             return data, variables.block
@@ -221,5 +239,7 @@ STEPS: dict[str, Callable[[Plan, Any], None]] = {
     "umask": Plan._set_umask,
     "nice": Plan._add_nice,
     "rlimits": Plan._set_rlimits,
+    "limits": Plan._watch_tree,
+    "sandbox": Plan._confine,
     "die_with_parent": Plan._outlive_parent,
 }

@@ -12,9 +12,9 @@ import time
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .._model.outcome import Loss
+from .._model.outcome import Loss, TreeLimit
 from .._model.status import ExitStatus, Usage, assemble
-from . import fds
+from . import fds, procfs
 from .failure import Culprit, Report, explain
 from .plan import Plan
 
@@ -65,9 +65,11 @@ class Process(ABC):
     status: ExitStatus | None = None
     usage: Usage | None = None
     loss: Loss | None = None
+    breach: TreeLimit | None = None  # for which its keeper killed the tree
     failure: OSError | None = None  # Why it could not start,
     culprit: Culprit | None = None  # and what was at fault.
     owner: int  # the pid of the process that started it
+    _seen = Usage(0.0, 0.0, None)  # the most that it is known to have used, before the end
 
     @abstractmethod
     def waits_on(self) -> tuple[int, ...]:
@@ -114,6 +116,17 @@ class Process(ABC):
             self.signal(signal.SIGKILL)
         except OSError:
             pass  # The caller finds out when it does not end.
+
+    def usage_so_far(self) -> Usage | None:
+        with fds.lock:
+            if self.state >= EMPTY or not procfs.proc_is_ours():
+                return self.usage
+            # A member takes its figures with it, unless another member reaps it.
+            self._seen = at_least(self._read_usage_now(), self._seen)
+            return self._seen
+
+    def _read_usage_now(self) -> Usage:
+        return procfs.usage(self.containment.members(), self.usage)
 
     def _fail(self, report: Report, plan: Plan) -> None:
         self.failure, self.culprit = explain(report, plan)
@@ -172,4 +185,15 @@ def read_usage(record: Any) -> Usage:
         user_time=record.user_us / 1e6,
         system_time=record.system_us / 1e6,
         max_rss=peak * 1024 if peak >= 0 else None,
+        peak_memory=record.peak_memory or None,
+    )
+
+
+def at_least(one: Usage, other: Usage) -> Usage:
+    """The larger of each figure."""
+    return Usage(
+        max(one.user_time, other.user_time),
+        max(one.system_time, other.system_time),
+        max(one.max_rss or 0, other.max_rss or 0) or None,
+        max(one.peak_memory or 0, other.peak_memory or 0) or None,
     )

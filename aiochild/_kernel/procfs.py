@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 
+from .._model.status import Usage
+
 # Among the fields of `stat`:
 _STATE, _PARENT, _GROUP, _SESSION, _THREADS, _EXIT_CODE = 0, 1, 2, 3, 17, 49
+_USER_TIME, _REAPED_USER_TIME = 11, 13  # each before its system time
 
 
 def proc_is_ours() -> bool:
@@ -84,6 +87,36 @@ def descendants(ancestor: int) -> list[int]:
     return list(filter(_is_alive, found))
 
 
+def usage(pids: list[int], besides: Usage | None) -> Usage:
+    """Of these processes and the children that they have reaped, added to `besides`."""
+    used = besides or Usage(0.0, 0.0, None)
+    user, system, largest = used.user_time, used.system_time, used.max_rss or 0
+    for pid in pids:
+        fields = stat(pid)
+        for place in (_USER_TIME, _REAPED_USER_TIME):
+            more_user, more_system = _seconds(fields, place)
+            user, system = user + more_user, system + more_system
+        largest = max(largest, _peak_resident(pid))
+    return Usage(user, system, largest or None)
+
+
+def reaped_usage(pid: int) -> Usage:
+    return Usage(*_seconds(stat(pid), _REAPED_USER_TIME), None)
+
+
+def _seconds(fields: list[bytes], place: int) -> tuple[float, float]:
+    rate = os.sysconf("SC_CLK_TCK")
+    return (int(fields[place]) / rate, int(fields[place + 1]) / rate) if fields else (0.0, 0.0)
+
+
+def _peak_resident(pid: int) -> int:
+    try:
+        rest = _read(f"/proc/{pid}/status").partition(b"\nVmHWM:")[2].split(None, 1)
+    except OSError:
+        return 0
+    return int(rest[0]) * 1024 if rest else 0
+
+
 def name(pid: int) -> str:
     try:
         return os.fsdecode(_read(f"/proc/{pid}/comm").removesuffix(b"\n"))
@@ -128,7 +161,7 @@ def stat(pid: int) -> list[bytes]:
 
 def _read(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
-        return file.read(1024)
+        return file.read(4096)
 
 
 def _visible() -> list[int]:

@@ -8,7 +8,9 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
+
+Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 FS_ENCODING = sys.getfilesystemencoding()
 FS_ERRORS = sys.getfilesystemencodeerrors()

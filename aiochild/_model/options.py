@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
+from .. import _model
 from . import checks
+from .checks import Word as Word
 from .maps import FrozenMap, Variables
 
-Word: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Contain: TypeAlias = Literal["auto", "process", "group", "tree"]
 Check: TypeAlias = Callable[[str, Any], object]
 
@@ -81,6 +81,13 @@ def _contain(name: str, value: object) -> object:
     return checks.choice(name, value, "auto", "process", "group", "tree")
 
 
+def _instance(name: str, value: object) -> object:
+    """Of the class that is named as the option is."""
+    if not isinstance(value, kind := getattr(_model, name.title())):
+        raise TypeError(f"{name} must be an aiochild.{kind.__name__}, not {type(value).__name__}")
+    return value
+
+
 class _Option:
     """A row of the table. It leaves its default on the class."""
 
@@ -111,6 +118,8 @@ class Options:
     umask: int | None = _option(None, _between(0, 0o777))
     nice: int | None = _option(None, _between(-checks.INT_MAX, checks.INT_MAX))
     rlimits: Mapping[int, int | tuple[int, int]] | None = _option(None, _rlimits)
+    limits: _model.Limits | None = _option(None, _instance)
+    sandbox: _model.Sandbox | None = _option(None, _instance)
     contain: Contain = _option("auto", _contain)
     die_with_parent: bool = _option(True, checks.flag)
     stop_signal: int = _option(signal.SIGTERM, checks.signal_number)
@@ -133,6 +142,8 @@ class CommandOptions(TypedDict, total=False):
     umask: int | None
     nice: int | None
     rlimits: Mapping[int, int | tuple[int, int]] | None
+    limits: _model.Limits | None
+    sandbox: _model.Sandbox | None
     contain: Contain
     die_with_parent: bool
     stop_signal: int

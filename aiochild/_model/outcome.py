@@ -10,9 +10,17 @@ from .status import ExitStatus
 StoppedBy: TypeAlias = Literal[
     "timeout", "idle_timeout", "max_output", "memory", "processes", "cpu_time", "request"
 ]
+# A field of `Limits`.
+TreeLimit: TypeAlias = Literal["memory", "processes", "cpu_time"]
 # The bound that was passed.
 Breach: TypeAlias = Literal[
-    "timeout", "idle_timeout", "ready_timeout", "server_timeout", "max_output", "line_length"
+    "timeout",
+    "idle_timeout",
+    "ready_timeout",
+    "server_timeout",
+    "max_output",
+    "line_length",
+    TreeLimit,
 ]
 # Why the exit status, or the hold on the descendants, is gone.
 Loss: TypeAlias = Literal["reaped", "unkillable", "keeper", "fork server"]
@@ -24,6 +32,9 @@ _BREACHES: dict[Breach, tuple[StoppedBy, str]] = {
     "server_timeout": ("timeout", "timed out after {:g} s, waiting for the fork server"),
     "max_output": ("max_output", "wrote more than max_output, {} bytes"),
     "line_length": ("max_output", "wrote a line longer than {} bytes"),
+    "memory": ("memory", "was killed for passing its memory limit of {:g} MiB"),
+    "processes": ("processes", "was killed for passing its limit of {} processes"),
+    "cpu_time": ("cpu_time", "was killed for passing its limit of {:g} s of CPU time"),
 }
 _LOSSES: dict[Loss, str] = {
     "reaped": "lost its exit status: other code in this process reaped it "
@@ -57,8 +68,15 @@ class Outcome(NamedTuple):
 
     @property
     def is_error(self) -> bool:
-        """Whatever the status, and whatever `check` says."""
+        """Whatever the status."""
         return not (self.breach is None and self.loss is None and self.words is None)
+
+    @property
+    def always_raises(self) -> bool:
+        """Whatever `check` says. One of the `Limits` is like a status, which it may excuse."""
+        if self.breach in ("memory", "processes", "cpu_time"):
+            return self.loss is not None
+        return self.is_error
 
     def describe(self, status: ExitStatus | None) -> str:
         """What the command did, as the rest of a sentence."""
@@ -66,7 +84,9 @@ class Outcome(NamedTuple):
             return self.words
         if self.breach is not None:
             stops_as, words = _BREACHES[self.breach]
-            return f"was stopped by {stops_as}" if self.limit is None else words.format(self.limit)
+            if self.limit is None:
+                return f"was stopped by {stops_as}"
+            return words.format(self.limit / 2**20 if self.breach == "memory" else self.limit)
         if self.loss is not None:
             lost = "its exit status" if status is None else "the descendants that it left"
             return _LOSSES[self.loss].format(lost)

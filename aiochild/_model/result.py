@@ -184,6 +184,10 @@ class OutputLimitExceeded(ChildError):
     """The child was stopped because it wrote more than `max_output`."""
 
 
+class LimitExceeded(ChildError):
+    """The tree was killed for passing one of its `Limits`, which `result.stopped_by` names."""
+
+
 class ExitStatusLost(ChildError):
     """The true exit status cannot be known, and we do not invent one."""
 
@@ -196,4 +200,7 @@ _ERRORS: dict[StoppedBy, type[ChildError]] = {
     "timeout": ChildTimeout,
     "idle_timeout": ChildTimeout,
     "max_output": OutputLimitExceeded,
+    "memory": LimitExceeded,
+    "processes": LimitExceeded,
+    "cpu_time": LimitExceeded,
 }

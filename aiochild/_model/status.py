@@ -80,8 +80,13 @@ def assemble(kind: type[T], **fields: object) -> T:
 
 @dataclass(frozen=True)
 class Usage:
-    """CPU seconds, and peak memory in bytes (`None` where it may be the parent's)."""
+    """CPU seconds, and bytes of memory.
+
+    `max_rss` is the peak of the largest process, or `None` where it may be the parent's.
+    `peak_memory` is that of the whole tree, or `None` without `limits`.
+    """
 
     user_time: float
     system_time: float
     max_rss: int | None
+    peak_memory: int | None = None

@@ -27,7 +27,7 @@ for module in {modules}; do /busybox insmod /$module.ko; done
 /busybox mkdir /host/dev/pts /host/dev/shm
 /busybox ln -s /proc/self/fd /host/dev/fd
 for n in 0:in 1:out 2:err; do /busybox ln -s fd/${{n%:*}} /host/dev/std${{n#*:}}; done
-for pair in proc:proc devpts:dev/pts tmpfs:dev/shm tmpfs:tmp; do
+for pair in proc:proc devpts:dev/pts tmpfs:dev/shm tmpfs:tmp cgroup2:sys; do
     /busybox mount -t ${{pair%:*}} none /host/${{pair#*:}}
 done
 /busybox cp /busybox /host/dev/shm
@@ -37,6 +37,7 @@ exec /busybox switch_root /host /bin/sh /dev/shm/script
 """
 SCRIPT = """
 export PATH={path} LANG=C.UTF-8 AIOCHILD_TEST_SLOWDOWN=10 HYPOTHESIS_STORAGE_DIRECTORY=/tmp/h
+export AIOCHILD_TEST_CGROUP=/sys
 cd {folder} && uname -sr && {pytest} </dev/null 2>&1 | cat
 /dev/shm/busybox poweroff -f
 """

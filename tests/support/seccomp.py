@@ -9,6 +9,11 @@ import platform
 import struct
 
 _EVERYWHERE = {"pidfd_send_signal": 424, "pidfd_open": 434, "clone3": 435, "close_range": 436}
+_EVERYWHERE |= {
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
 # name: (x86-64, aarch64)
 _BY_CPU = {
     "chdir": (80, 49),
@@ -22,6 +27,7 @@ _BY_CPU = {
     "getpriority": (140, 141),
     "getsockopt": (55, 209),
     "ioctl": (16, 29),
+    "kcmp": (312, 272),
     "memfd_create": (319, 279),
     "mprotect": (10, 226),
     "openat": (257, 56),

@@ -34,6 +34,20 @@ enum {
     AC_CHANNEL = -2      /* as a target: the keeper's socket */
 };
 
+enum { AC_SANDBOXED = 0x1, AC_SANDBOX_READ_ALL = 0x2, AC_SANDBOX_NETWORK = 0x4 };
+
+/* A rule of the sandbox is a string: one of these bytes, and a path. */
+enum {
+    AC_RULE_WRITE = 1,
+    AC_RULE_READ,
+    AC_RULE_SYSTEM, /* from here on, a path that is missing is passed over */
+    AC_RULE_DEVICE,
+    AC_RULE_SHARED_MEMORY
+};
+
+/* How the keeper watches the tree. */
+enum { AC_WATCH = 0x1, AC_WATCH_CGROUP = 0x2, AC_WATCH_BY_CLONE3 = 0x4 };
+
 struct ac_move {
     int32_t source, target, detail;
 };
@@ -44,19 +58,23 @@ struct ac_limit {
 
 /* The plan is followed by `data_size` bytes without pointers, so that it can be
  * copied to the keeper: limits, moves, groups, and then NUL-terminated strings
- * (program, search path, directory, the moves' paths, arguments, environment, and
- * where it is needed the keeper's path). */
+ * (program, search path, directory, the moves' paths, the sandbox's rules, the cgroup's
+ * path if there is one, arguments, environment, and where it is needed the keeper's path). */
 struct ac_plan {
     uint64_t signal_mask;  /* bit n-1 blocks signal n in the program */
     uint64_t keep_ignored; /* signals that stay ignored if they are now */
     uint64_t lane_cookie;  /* SO_COOKIE of lane_fd; 0 where no lane is used */
     uint64_t data_size;
+    uint64_t max_memory, max_processes, max_cpu_us; /* of the whole tree; 0 for no limit */
     uint32_t flags;
     uint32_t limit_count, move_count, group_count, path_count, argument_count, variable_count;
     uint32_t uid, gid, umask;
     int32_t nice, pgid, parent;
     int32_t report_fd; /* a close-on-exec pipe, or -1 */
     int32_t lane_fd, lane_floor;
+    uint32_t watch, page_size;
+    uint32_t sandbox, landlock_abi, rule_count;
+    int32_t ruleset_fd; /* the child's own, from building the sandbox to entering it */
     uint32_t keeper_at; /* where the keeper's path is in the data, or 0 */
 };
 
@@ -73,6 +91,11 @@ enum {
     AC_STEP_GROUPS,
     AC_STEP_GID,
     AC_STEP_UID,
+    AC_STEP_LANDLOCK,
+    AC_STEP_RULE, /* index: the rule */
+    AC_STEP_PRIVILEGES,
+    AC_STEP_FILTER,
+    AC_STEP_THREADS,
     AC_STEP_SIGNALS,
     AC_STEP_EXEC,
     AC_STEP_INTERPRETER, /* detail: its path, or empty for a binary's loader */
@@ -80,8 +103,11 @@ enum {
     AC_STEP_SUBREAPER,
     AC_STEP_PROC,
     AC_STEP_KEEPER,
+    AC_STEP_CGROUP, /* index: one of the stages below */
     AC_STEP_FORK
 };
+
+enum { AC_CGROUP_CREATE, AC_CGROUP_MEMORY, AC_CGROUP_PIDS, AC_CGROUP_JOIN };
 
 struct ac_report {
     int32_t step, error, index;
@@ -154,6 +180,8 @@ enum { AC_HAS_GROUP_SIGNAL = 1, AC_HAS_TETHER = 2 };
 
 int ac_probe_calls(void);
 int ac_probe_child(int with_pidfd);
+int ac_landlock_abi(void);
+int ac_can_filter(void);
 int ac_probe_group(int with_pidfd);
 int ac_probe_exec(const char *keeper);
 
@@ -163,6 +191,7 @@ struct ac_exit {
     int32_t status; /* as waitpid gives it */
     int64_t user_us, system_us;
     int64_t max_rss_kib; /* -1 where it may be the parent's */
+    int64_t peak_memory; /* only a keeper that watches the tree sets it */
 };
 
 int ac_pidfd_open(int pid);
@@ -188,12 +217,14 @@ int ac_set_poll(int set, int *ready, int timeout_ms);
  *
  * It sends these on a SOCK_SEQPACKET socket: STARTED (with the child's pidfd, if
  * it has one) or FAILED, then EXITED, then EMPTY. It receives signal numbers,
- * each an int32_t. */
+ * each an int32_t. A keeper that watches the tree also sends USAGE, as that grows. */
 
-enum { AC_STARTED = 1, AC_FAILED, AC_EXITED, AC_EMPTY };
+enum { AC_STARTED = 1, AC_FAILED, AC_EXITED, AC_EMPTY, AC_USAGE };
+enum { AC_OVER_MEMORY = 1, AC_OVER_PROCESSES, AC_OVER_CPU_TIME };
 
 struct ac_message {
     int32_t kind, pid;
+    int32_t over; /* the limit for which the tree was killed, or 0 */
     struct ac_exit exit;
     struct ac_report report;
 };

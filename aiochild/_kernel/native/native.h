@@ -33,6 +33,13 @@
 #define AC_FUTEX_WAIT 128 /* both with FUTEX_PRIVATE_FLAG */
 #define AC_FUTEX_WAKE 129
 
+/* The sandbox's filter knows the system calls of these CPUs. */
+#if defined(__LP64__) && (defined(__x86_64__) || defined(__AARCH64EL__))
+#define AC_CAN_FILTER 1
+#else
+#define AC_CAN_FILTER 0
+#endif
+
 #define AC_STACK_SIZE (64 * 1024)
 
 /* Hidden symbols are called directly, so the child never meets lazy binding. */
@@ -64,9 +71,10 @@ long ac_receive_rights(int socket, void *data, size_t size, int *fds, size_t *co
 long ac_clone(struct ac_block *block, int (*run)(void *), int backend, long flags,
               int32_t *parent_word);
 
-/* tree.c: the keeper's view of /proc. */
-int ac_proc_is_ours(void);
-void ac_signal_descendants(int signal);
+/* sandbox.c and filter.c */
+void ac_build_ruleset(struct ac_block *block);
+void ac_enter_sandbox(struct ac_block *block);
+long ac_install_filter(const struct ac_plan *plan);
 
 #pragma GCC visibility pop
 
@@ -133,6 +141,22 @@ static inline const char *ac_string(struct ac_block *block, uint32_t place)
     for (; place; place--)
         string = ac_next_string(string);
     return string;
+}
+
+static inline const char *ac_rules(struct ac_block *block)
+{
+    return ac_string(block, AC_PATHS + block->plan.path_count);
+}
+
+static inline const char *ac_cgroup_path(struct ac_block *block)
+{
+    return ac_string(block, AC_PATHS + block->plan.path_count + block->plan.rule_count);
+}
+
+static inline const char *ac_arguments(struct ac_block *block)
+{
+    const char *next = ac_cgroup_path(block);
+    return block->plan.watch & AC_WATCH_CGROUP ? ac_next_string(next) : next;
 }
 
 static inline int ac_tether_target(uint32_t flags, int pid)

@@ -137,6 +137,8 @@ void ac_set_up(struct ac_block *block)
     if (plan->flags & AC_SET_UMASK)
         RAW(SYS_umask, plan->umask);
     ac_place_descriptors(block, ac_string(block, AC_PATHS));
+    if (plan->sandbox)
+        ac_build_ruleset(block);
     int leads_session = choose_group(block);
     if (plan->flags & AC_CHDIR)
         ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, ac_string(block, AC_DIRECTORY)), 0);
@@ -169,6 +171,8 @@ _Noreturn void ac_finish(struct ac_block *block)
 {
     if (block->plan.flags & AC_SET_IDS)
         change_identity(block);
+    if (block->plan.sandbox)
+        ac_enter_sandbox(block);
     reset_handlers(block);
     ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(block->plan.signal_mask, 0), 0);
     ac_exec(block);
@@ -195,6 +199,7 @@ int ac_child_main(void *argument)
     ac_set_up(block);
     if (plan->flags & AC_IDS_AFTER_EXEC) {
         keep_across_exec(block, plan->report_fd);
+        keep_across_exec(block, plan->sandbox ? plan->ruleset_fd : -1);
         ac_hand_over(block);
     }
     ac_finish(block);

@@ -63,7 +63,7 @@ _Noreturn void ac_exec(struct ac_block *block)
 {
     const struct ac_plan *plan = &block->plan;
     const char *program = ac_string(block, AC_PROGRAM), *search = ac_string(block, AC_SEARCH);
-    const char *arguments = ac_string(block, AC_PATHS + plan->path_count);
+    const char *arguments = ac_arguments(block);
     const char **argv = ac_scratch(block);
     const char **envp = argv + plan->argument_count + 1;
     list_strings(envp, list_strings(argv, arguments, plan->argument_count), plan->variable_count);

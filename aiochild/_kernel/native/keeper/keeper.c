@@ -1,12 +1,13 @@
 /* The keeper: a subreaper between the host and a child with contain="tree".
  *
  * It starts with every signal blocked, runs the plan in a child, reports on the
- * control socket (see api.h), and exits when it has no descendant left. It has
- * no libc, so that it starts fast and adds nothing to the child's peak memory.
+ * control socket (see api.h), and exits when it has no descendant left. With `limits`
+ * it also samples the tree. It has no libc, so that it starts fast and adds nothing to the
+ * child's peak memory.
  *
  * The same program changes a child's ids, which must not be done in the host's memory.
  * It then execs the child's own program, and keeps nothing. */
-#include "native.h"
+#include "keeper.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -18,13 +19,20 @@ enum { CONTROL, HOST, CHILD_SIGNALS, REPORT, WATCHED };
 static struct pollfd watched[WATCHED];
 static struct ac_message message;
 static int child_fd = -1;
-static int tethered, killing;
+static int tethered, watching, killing;
 
 static void tell(int kind)
 {
     struct ac_rusage usage;
     if (RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage) == 0)
         ac_copy_usage(&message.exit, &usage);
+    if (watching) {
+        if (!message.over && !killing)
+            message.over = ac_cgroup_verdict();
+        ac_limits_account(&message.exit);
+    }
+    if (kind == AC_EMPTY)
+        ac_cgroup_remove();
     message.kind = kind;
     size_t count = kind == AC_STARTED && child_fd >= 0;
     /* If the user has too many descriptors in flight, the news still matters. */
@@ -54,10 +62,36 @@ static int take_channel(struct ac_block *block)
 
 static void host_is_gone(void)
 {
-    if (!tethered)
+    if (!tethered && !watching)
         ac_exit_now(0);
-    killing = 1;
+    killing |= tethered;
     watched[CONTROL].fd = watched[HOST].fd = -1;
+}
+
+static long fork_child(struct ac_block *block)
+{
+    long pid = block->plan.watch & AC_WATCH_BY_CLONE3 ? ac_cgroup_fork() : -ENOSYS;
+    if (pid >= 0)
+        return pid;
+#if AC_TRAMPOLINE
+    pid = RAW(SYS_clone, SIGCHLD);
+#else
+    pid = fork();
+    pid = pid < 0 ? -errno : pid;
+#endif
+    if (pid == 0)
+        ac_cgroup_join(block);
+    return pid;
+}
+
+/* Returns a descriptor to keep open, or less than 0. */
+static int start_watching(struct ac_block *block)
+{
+    const struct ac_plan *plan = &block->plan;
+    if (plan->watch & AC_WATCH_CGROUP)
+        need(AC_STEP_CGROUP, ac_cgroup_create(plan, ac_cgroup_path(block), &message.report.index));
+    watching = 1;
+    return ac_limits_begin(plan);
 }
 
 static void start_child(struct ac_block *block)
@@ -88,23 +122,21 @@ static void start_child(struct ac_block *block)
         RAW(SYS_setpgid, 0, 0);
     block->plan.parent = (int32_t)RAW(SYS_getpid);
     block->plan.report_fd = report[1];
-#if AC_TRAMPOLINE
-    long pid = RAW(SYS_clone, SIGCHLD);
-#else
-    long pid = fork();
-    pid = pid < 0 ? -errno : pid;
-#endif
+    int counter = block->plan.watch ? start_watching(block) : -1;
+    long pid = fork_child(block);
     if (pid == 0) {
         ac_set_up(block);
         ac_finish(block);
     }
     message.pid = (int32_t)need(AC_STEP_FORK, pid);
     RAW(SYS_setpgid, 0, 0);
+    if (block->plan.max_processes)
+        ac_limits_get_ahead();
 
     struct ac_move keep[WATCHED];
     for (int i = 0; i < WATCHED; i++)
         keep[i].source = watched[i].fd;
-    ac_close_others(0, keep, WATCHED, -1);
+    ac_close_others(0, keep, WATCHED, counter);
     child_fd = (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
     if (tethered) { /* for when we are killed too */
         int tether[2];
@@ -160,6 +192,29 @@ static void obey(void)
         ac_signal_descendants(signal);
 }
 
+/* News of the usage must leave room on the socket for the messages that matter. */
+static int host_is_listening(void)
+{
+    struct pollfd channel = {watched[CONTROL].fd, POLLOUT, 0};
+    long now[2] = {0, 0};
+    return RAW(SYS_ppoll, &channel, 1, now, 0, 0) == 1;
+}
+
+static void enforce_limits(void)
+{
+    if (ac_limits_pause_us())
+        return;
+    if (!message.over)
+        message.over = ac_limits_sample();
+    if (message.over) {
+        killing = 1;
+        ac_signal_descendants(SIGKILL); /* first, since the host may take our CPU when it hears */
+        tell(AC_USAGE);
+    } else if (watched[REPORT].fd < 0 && host_is_listening() && ac_limits_have_news()) {
+        tell(AC_USAGE);
+    }
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 2) /* for ac_probe_exec */
@@ -180,7 +235,10 @@ int main(int argc, char **argv)
         /* What resists SIGKILL is tried again less and less often. */
         pause_ms = reaped || !killing ? 0 : pause_ms < 500 ? pause_ms * 2 + 1 : pause_ms;
         long pause[2] = {0, pause_ms * 1000000};
-        long ready = RAW(SYS_ppoll, watched, WATCHED, killing || reaped ? pause : 0, 0, 0);
+        if (watching && !killing && !reaped)
+            pause[1] = (long)ac_limits_pause_us() * 1000;
+        int is_timed = killing || reaped || watching;
+        long ready = RAW(SYS_ppoll, watched, WATCHED, is_timed ? pause : 0, 0, 0);
         if (ready < 0 && ready != -EINTR) {
             killing = 1; /* we can no longer hear the host */
             ac_sleep_us(pause_ms * 1000);
@@ -192,8 +250,12 @@ int main(int argc, char **argv)
         if (watched[HOST].revents)
             host_is_gone();
         reaped = reap();
-        if (killing)
+        if (watching && !killing)
+            enforce_limits();
+        if (killing) {
+            ac_cgroup_kill();
             ac_signal_descendants(SIGKILL);
+        }
     }
 }
 

@@ -1,90 +1,93 @@
 /* How the keeper finds and signals its descendants. It reads each process's parent
  * from /proc, because the `children` files are missing on many kernels. */
-#include "native.h"
+#include "keeper.h"
 
-enum {
-    PID_LIMIT = 1 << 22,
-    DEPTH_LIMIT = 512 /* a descriptor for each level; SIGKILL reaches the rest on later passes */
-};
+/* A descriptor for each level. SIGKILL reaches the rest on later passes. */
+enum { DEPTH_LIMIT = 512 };
 
 struct family {
-    int first_child, next_sibling;
+    int parent, first_child, next_sibling;
 };
 
 struct sweep {
     struct family *by_pid;
     int self, signal;
+    int parent; /* whose list of children is being read */
 };
 
-/* A /proc mounted for another PID namespace would give us strangers' numbers. */
-int ac_proc_is_ours(void)
-{
-    char text[16];
-    long size = RAW(SYS_readlinkat, AT_FDCWD, "/proc/self", text, sizeof text - 1);
-    if (size <= 0)
-        return 0;
-    text[size] = 0;
-    return ac_parse_number(text) == RAW(SYS_getpid);
-}
-
-static int parent_of(int pid)
-{
-    char text[160], *end = text;
-    for (const char *part = "/proc/"; *part;)
-        *end++ = *part++;
-    end = ac_format_number(end, pid);
-    for (const char *part = "/stat"; (*end++ = *part++);) {
-    }
-    long fd = ac_open(text, O_RDONLY);
-    if (fd < 0)
-        return -1;
-    long size = RAW(SYS_read, fd, text, sizeof text - 1);
-    RAW(SYS_close, fd);
-    /* "pid (name) S ppid ...", where the name may itself hold brackets. */
-    for (long at = size - 5; at > 0; at--) {
-        if (text[at] == ')') {
-            text[size] = 0;
-            return ac_parse_number(text + at + 4);
-        }
-    }
-    return -1;
-}
-
 /* Our own child's number, and so its group's, is pinned until we reap it. */
-static void kill_child(int pid)
+static void kill_child(int pid, void *unused)
 {
+    (void)unused;
     RAW(SYS_kill, -pid, SIGKILL);
     RAW(SYS_kill, pid, SIGKILL);
+}
+
+static void add_child(struct sweep *sweep, int parent, int pid)
+{
+    /* At once, or a process that forks and exits in a loop could outrun the scan. */
+    if (parent == sweep->self && sweep->signal == SIGKILL)
+        kill_child(pid, 0);
+    if (sweep->by_pid && parent > 0 && parent < AC_PID_LIMIT) {
+        sweep->by_pid[pid].parent = parent;
+        sweep->by_pid[pid].next_sibling = sweep->by_pid[parent].first_child;
+        sweep->by_pid[parent].first_child = pid;
+    }
 }
 
 static void record(int pid, void *context)
 {
     struct sweep *sweep = context;
-    int parent = pid == sweep->self || pid >= PID_LIMIT ? -1 : parent_of(pid);
-    /* At once, or a process that forks and exits in a loop could outrun the scan. */
-    if (parent == sweep->self && sweep->signal == SIGKILL)
-        kill_child(pid);
-    if (sweep->by_pid && parent > 0 && parent < PID_LIMIT) {
-        sweep->by_pid[pid].next_sibling = sweep->by_pid[parent].first_child;
-        sweep->by_pid[parent].first_child = pid;
-    }
+    if (pid != sweep->self && pid < AC_PID_LIMIT && !(sweep->by_pid && sweep->by_pid[pid].parent))
+        add_child(sweep, ac_parent_of(pid), pid);
+}
+
+static void record_if_hidden(int pid, void *context)
+{
+    struct sweep *sweep = context;
+    if (!(sweep->by_pid && sweep->by_pid[pid].parent) && ac_parent_of(pid) < 0)
+        add_child(sweep, sweep->parent, pid);
+}
+
+/* With hidepid, a process that is not dumpable shows only in its parent's list. */
+static void find_hidden_children(struct sweep *sweep, int parent)
+{
+    sweep->parent = parent;
+    ac_each_child(parent, parent == sweep->self, record_if_hidden, sweep);
+}
+
+static void cross_off(int pid, void *wanted)
+{
+    if (pid == *(int *)wanted)
+        *(int *)wanted = 0;
+}
+
+static int is_child(int pid, int parent)
+{
+    int shown = ac_parent_of(pid);
+    if (shown >= 0)
+        return shown == parent;
+    ac_each_child(parent, 0, cross_off, &pid);
+    return pid == 0;
 }
 
 /* With a pidfd already open for `pid`: is that process still one of ours? Its
  * parent's number counts only while the parent that we verified is unreaped. */
 static int is_descendant(const struct sweep *sweep, int pid, int parent, long parent_fd)
 {
-    if (parent_of(pid) == parent && RAW(AC_SYS_PIDFD_SEND_SIGNAL, parent_fd, 0, 0, 0) == 0)
+    if (is_child(pid, parent) && RAW(AC_SYS_PIDFD_SEND_SIGNAL, parent_fd, 0, 0, 0) == 0)
         return 1;
-    return parent_of(pid) == sweep->self;
+    return is_child(pid, sweep->self);
 }
 
 /* Parents come first, so that a shell cannot react to the death of its child. */
-static void signal_children(const struct sweep *sweep, int parent, long parent_fd, int depth)
+static void signal_children(struct sweep *sweep, int parent, long parent_fd, int depth)
 {
     int pid = sweep->by_pid[parent].first_child;
     for (; pid; pid = sweep->by_pid[pid].next_sibling) {
         long fd = RAW(AC_SYS_PIDFD_OPEN, pid, 0);
+        if (sweep->signal != SIGKILL) /* which finds them later, as our own orphans */
+            find_hidden_children(sweep, pid);
         int reached = fd >= 0 && (depth == 0 || is_descendant(sweep, pid, parent, parent_fd)) &&
                       RAW(AC_SYS_PIDFD_SEND_SIGNAL, fd, sweep->signal, 0, 0) == 0;
         if (reached && depth < DEPTH_LIMIT)
@@ -99,13 +102,12 @@ static void signal_children(const struct sweep *sweep, int parent, long parent_f
 /* One pass. The caller repeats SIGKILL until it has no child left. */
 void ac_signal_descendants(int signal)
 {
-    const size_t size = PID_LIMIT * sizeof(struct family); /* sparse: few pages are touched */
-    struct sweep sweep = {ac_map(size), (int)RAW(SYS_getpid), signal};
-    long proc = ac_open("/proc", O_RDONLY | O_DIRECTORY);
-    if (proc >= 0) {
-        ac_each_number((int)proc, record, &sweep);
-        RAW(SYS_close, proc);
-    }
+    const size_t size = AC_PID_LIMIT * sizeof(struct family); /* few pages are touched */
+    if (signal == SIGKILL) /* A storm is mostly one group, and grows while we scan. */
+        ac_each_child((int)RAW(SYS_getpid), 1, kill_child, 0);
+    struct sweep sweep = {ac_map(size), (int)RAW(SYS_getpid), signal, 0};
+    ac_each_process(record, &sweep);
+    find_hidden_children(&sweep, sweep.self);
     if (sweep.by_pid) {
         signal_children(&sweep, sweep.self, -1, 0);
         RAW(SYS_munmap, sweep.by_pid, size);

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 enum { CHANNEL, DATA, REST }; /* among the descriptors of a call */
 
@@ -77,6 +78,17 @@ static void tell_start(int pid, int pidfd)
     RAW(SYS_close, channel);
 }
 
+/* An at-fork handler may have started a thread, which would stay outside. */
+static void enter_sandbox(void)
+{
+    struct stat threads;
+    if (stat("/proc/self/task", &threads) < 0)
+        ac_fail(block, AC_STEP_THREADS, -errno, 0);
+    if (threads.st_nlink != 3) /* 2, and 1 for each */
+        ac_fail(block, AC_STEP_THREADS, -EBUSY, 0);
+    ac_enter_sandbox(block);
+}
+
 /* Carries out the plan, and tells the caller. Returns whether stdout is a terminal. */
 int ac_worker_start(const struct ac_call *call)
 {
@@ -90,6 +102,8 @@ int ac_worker_start(const struct ac_call *call)
     if (!(block->plan.flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
         RAW(SYS_setpgid, 0, block->plan.pgid); /* refused if the server is in another session */
     ac_set_up(block);
+    if (block->plan.sandbox)
+        enter_sandbox();
     ac_close_sources(block);
     tell_start(pid, pidfd);
     free(block);
