@@ -20,7 +20,7 @@ EXPECTED = {
     "bounded_runner": r"code 0.*timed out, after printing 'stuck\\n'.*too much.*code 3",
     "ci_runner": r"test \| 1 failed.*lint: passed\ntest: failed with 1\ndocs: hung",
     "json_lines_client": r"\[0, 2, 4, 6, 8\]",
-    "judge": r"not a sandbox.*accepted.*wrong answer.*code 3.*wall t.*CPU t.*memory l.*output l",
+    "judge": r"accepted.*wrong answer.*code 1.*wall t.*CPU t.*memory l.*process l.*output l",
     "python_on_a_pty": r"= 42\n.*= True\npython exited with code 0",
     "supervised_server": r"200 OK.*200 OK\nrestarts: 1",
     "tour": r"b'started\\n' kept.*says 42.*271 numbers.*500 children",
@@ -51,6 +51,8 @@ def output_of(*arguments, cwd):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example(path, tmp_path):
+    if "Sandbox(" in path.read_text() and not aiochild.features().sandbox:
+        pytest.skip("no sandbox here")
     shown = output_of(path, cwd=tmp_path)
     assert re.search(EXPECTED[path.stem], shown, re.S), shown
 

@@ -1,0 +1,141 @@
+"""What limits and the sandbox cost, and how closely the limits hold.
+
+    python -m tests.benchmarks --only confinement
+
+The ways to run a command take turns call by call, so that all meet the same machine.
+"""
+
+import asyncio
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiochild
+from aiochild import Limits, Sandbox
+
+MIB = 2**20
+TRUE = ["/bin/true"]
+ALLOCATOR = "data = [b'x' * 2**20 for _ in range(2048)]"
+STORM = "import os, time\nfor _ in range(10): os.fork()\ntime.sleep(60)"  # 1,024 at most
+# Reads its keeper's CPU time over two seconds.
+WATCHED = """
+import os, sys, time
+def keeper():
+    return time.clock_gettime(~os.getppid() << 3 | 2)
+for _ in range(int(sys.argv[1]) - 1):
+    os.posix_spawn("/bin/sleep", ["sleep", "60"], {})
+time.sleep(1)
+before, began = keeper(), time.monotonic()
+while time.monotonic() < began + 2:
+    pass
+print((keeper() - before) / (time.monotonic() - began))
+"""
+
+
+def python(code, *args):
+    return [sys.executable, "-S", "-c", code, *args]
+
+
+def works(argv):
+    return shutil.which(argv[0]) and not subprocess.run(argv, stderr=subprocess.DEVNULL).returncode
+
+
+async def median_times(commands, count):
+    taken = {name: [] for name in commands}
+    for _ in range(count):
+        for name, command in commands.items():
+            began = time.perf_counter()
+            await aiochild.run(command, timeout=30)
+            taken[name].append(time.perf_counter() - began)
+    return {name: statistics.median(times) * 1e6 for name, times in taken.items()}
+
+
+def limits_cost(rounds):
+    commands = {
+        "tree": aiochild.Command(TRUE, contain="tree"),
+        "limits": aiochild.Command(TRUE, limits=Limits(256 * MIB, 32)),
+        "cpu": aiochild.Command(TRUE, limits=Limits(256 * MIB, 32, 10)),
+    }
+    found = asyncio.run(median_times(commands, 200 * rounds))
+    for name, work in (("limits", "One at a time, with `limits`"), ("cpu", "... and `cpu_time`")):
+        share = found["tree"] / found[name]
+        yield work, f"{found[name]:,.0f} µs", "", f'{share:.2f}x `contain="tree"`'
+
+
+def sandbox_cost(rounds):
+    with tempfile.TemporaryDirectory() as work:
+        commands = {
+            "plain": aiochild.Command(TRUE),
+            "write": aiochild.Command(TRUE, sandbox=Sandbox([work])),
+            "read": aiochild.Command(TRUE, sandbox=Sandbox([work], read=[])),
+        }
+        found = asyncio.run(median_times(commands, 200 * rounds))
+        wrapped = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--bind", work, work]
+        wrapped += ["--unshare-net", "--die-with-parent", *TRUE]
+        peer = beside = ""
+        if works(wrapped):  # apart, since the kernel clears its namespaces away afterwards
+            theirs = asyncio.run(median_times({"bwrap": wrapped}, 40 * rounds))["bwrap"]
+            peer = f"bubblewrap {theirs:,.0f} µs"
+            beside = f", {theirs / found['write']:.2f}x bubblewrap"
+    for name, work, peers, more in (
+        ("write", "One at a time, with `sandbox`", peer, beside),
+        ("read", "... and a list to `read`", "", ""),
+    ):
+        share = found["plain"] / found[name]
+        yield work, f"{found[name]:,.0f} µs", peers, f"{share:.2f}x a plain run{more}"
+
+
+def spread(values, unit):
+    return f"{statistics.median(values):,.0f} {unit}", "", f"at most {max(values):,.0f} {unit}"
+
+
+def overshoot(rounds):
+    over = []
+    for _ in range(4 * rounds):
+        result = aiochild.run_sync(python(ALLOCATOR), limits=Limits(256 * MIB), check=False)
+        assert result.stopped_by == "memory"
+        over.append(result.usage.peak_memory / MIB - 256)
+    yield "Overshoot of `memory=256 MiB` by a fast allocator", *spread(over, "MiB")
+
+    apart = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if works([*apart, "true"]):
+        argv = [*apart, sys.executable, "-m", __name__, str(4 * rounds)]
+        over = json.loads(subprocess.check_output(argv, cwd=Path(__file__).parents[2]))
+        yield "Overshoot of `processes=32` by a fork storm", *spread(over, "processes")
+
+
+def last_pid():
+    return int(Path("/proc/loadavg").read_text().split()[-1])
+
+
+def storm():
+    """Needs a PID namespace to itself, where the pids count the forks."""
+    keeper = last_pid() + 1
+    result = aiochild.run_sync(python(STORM), limits=Limits(processes=32), check=False)
+    assert result.stopped_by == "processes"
+    return last_pid() - keeper - 32
+
+
+def keepers_share():
+    for count in (1, 100, 1000):
+        limits = Limits(2048 * MIB, 2000, 600)
+        result = aiochild.run_sync(python(WATCHED, str(count)), limits=limits, linger=0)
+        work = f"The keeper's share of a CPU, watching {count:,} (one of them busy)"
+        yield work, f"{float(result.stdout):.1%}", "", ""
+
+
+def rows(rounds):
+    yield from limits_cost(rounds)
+    if aiochild.features().sandbox:
+        yield from sandbox_cost(rounds)
+    yield from overshoot(rounds)
+    yield from keepers_share()
+
+
+if __name__ == "__main__":
+    print(json.dumps([storm() for _ in range(int(sys.argv[1]))]))
