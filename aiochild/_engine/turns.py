@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 
+from .._kernel.local import Burst
 from .._loops.monitor import Monitor
 from .._loops.reactor import Reactor, Timer
 
@@ -19,6 +20,7 @@ class _Queue:
 
     def __init__(self, loop: Reactor) -> None:
         self._loop = loop
+        self._burst = Burst()
         self.waiting: OrderedDict[Monitor, None] = OrderedDict()
 
     def admit_soon(self) -> None:
@@ -31,6 +33,10 @@ class _Queue:
             self.admit_soon()
         else:
             self._loop.start_queue = None
+
+    def leave(self, monitor: Monitor) -> None:
+        if self.waiting.pop(monitor, self) is None and not self.waiting:  # It was cancelled.
+            self._burst.end()
 
     def fail(self, error: BaseException) -> None:
         self.admit_soon()
@@ -51,4 +57,4 @@ async def wait(monitor: Monitor) -> None:
         queue.admit_soon()
         await monitor.until(lambda: monitor not in queue.waiting, as_owner=True)
     finally:
-        queue.waiting.pop(monitor, None)
+        queue.leave(monitor)

@@ -21,6 +21,8 @@ _HEADROOM = 64
 
 _reserved = False
 
+bursts: set[int] = set()  # of spawns that wait for their turn, which make a crowd too
+
 _all: list[Lane] = []
 free: list[Lane] = []
 
@@ -54,7 +56,7 @@ class Lane:
 
 
 def take(live_children: int) -> Lane | None:
-    if not _all and live_children >= _CROWD:
+    if not _all and (live_children >= _CROWD or bursts):
         _open()
     return free.pop() if free else None
 
@@ -101,6 +103,7 @@ def _open() -> None:
 def _forget() -> None:
     global _reserved
     _reserved = False
+    bursts.clear()
     for lane in _all.copy():
         lane.close()
 

@@ -38,6 +38,21 @@ class LocalLauncher(Launcher):
 LOCAL = LocalLauncher()
 
 
+class Burst:
+    """While it lasts, more children are known to be coming."""
+
+    def __init__(self) -> None:
+        lanes.bursts.add(id(self))
+
+    def end(self) -> None:
+        with fds.lock:
+            lanes.bursts.discard(id(self))
+            if len(_live) <= 1 and not lanes.bursts:
+                lanes.close_spare()
+
+    __del__ = end
+
+
 def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     """Returns None if the kernel refuses this backend."""
     has_pidfd = backend != "vfork"
@@ -49,7 +64,9 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     block = blocks.Block(plan)
     process = result = None
     try:
-        lane = block.lane = lanes.take(len(_live)) if has_pidfd and (_live or lanes.free) else None
+        lane = block.lane = (
+            lanes.take(len(_live)) if has_pidfd and (_live or lanes.free or lanes.bursts) else None
+        )
         result = lib.ac_launch(
             block.memory, _BACKENDS[backend], _NO_LANE if lane is None else lane.ends
         )
@@ -141,7 +158,7 @@ class LocalProcess(Process):
         if self._tether is not None:
             self._tether.pull()
         _live.discard(self)
-        if len(_live) <= 1 and lanes.free:
+        if lanes.free and len(_live) <= 1 and not lanes.bursts:
             lanes.close_spare()
         self.state = EMPTY if self.failure is None else FAILED
 
