@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from .._model.result import Result
 from .exits import Failure, as_exit_code
-from .output import write
+from .output import STDERR, STDOUT, is_closed, write
 from .units import show_size
 
 # By `Result.stopped_by`.
@@ -51,8 +52,11 @@ class ReportFile:
     def __init__(self, path: str, argv: list[str]) -> None:
         self._path = path
         self._argv = argv
-        try:  # It may be /dev/stdout, which the command writes too.
-            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+        try:
+            if (stream := _stream_named(path)) is not None:
+                self._fd = os.dup(stream)
+            else:
+                self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         except OSError as error:
             raise self._failure(error) from None
 
@@ -84,3 +88,12 @@ class ReportFile:
 
     def _failure(self, error: OSError) -> Failure:
         return Failure(f"--report: cannot write {self._path}: {error.strerror}")
+
+
+def _stream_named(path: str) -> int | None:
+    """To open /dev/stdout anew would empty the log that it leads to."""
+    with suppress(OSError):
+        for fd in (STDOUT, STDERR):
+            if not is_closed(fd) and os.path.samestat(os.stat(path), os.fstat(fd)):
+                return fd
+    return None

@@ -150,6 +150,10 @@ class TestReport:
         assert (record["exit_code"], record["returncode"]) == (127, None)
         assert record["error"].startswith("no-such-program: No such file")
 
+    def test_on_stdout_it_follows_what_is_there(self, tmp_path):
+        script = "{ echo a; aiochild run --report /dev/stdout echo b; echo c; } >log; cut -c1 log"
+        assert in_shell(script, cwd=tmp_path).stdout == b"a\nb\n{\nc\n"
+
     @pytest.mark.parametrize(("path", "output"), [("/no/such/file", b""), ("/dev/full", b"ran\n")])
     def test_a_file_that_cannot_be_written_is_named(self, path, output):
         done = cli("run", "--report", path, "echo", "ran")
