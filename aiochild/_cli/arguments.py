@@ -36,7 +36,8 @@ exit status:
   125    aiochild itself failed   Otherwise, that of CMD.
 
 examples:
-  aiochild run -t 10m --idle-timeout 90s --stats -- make test"""
+  aiochild run -t 10m --idle-timeout 90s --stats -- make test
+  aiochild run --max-memory 1G --write build -- ./compile.sh"""
 
 _BATCH = """\
 Run a job for each line of FILE, several at a time, and print each one's output
@@ -92,6 +93,14 @@ def version() -> str:
         return "(not installed)"
 
 
+def _existing(path: str) -> str:
+    try:
+        os.stat(path)
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"{path!r}: {error.strerror}") from None
+    return path
+
+
 def _add_run_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("-t", "--timeout", **_DURATION, help="stop CMD after this long")
@@ -134,6 +143,20 @@ def _add_batch_flags(parser: _Parser) -> None:
     add("--json", **_SWITCH, help="print one JSON object a job")
 
 
+def _add_confinement_flags(parser: _Parser) -> None:
+    add = parser.add_argument_group("limits on a command and its descendants together").add_argument
+    add("--max-memory", **_SIZE, help="resident memory")
+    add("--max-processes", type=units.count, metavar="N", help="live processes")
+    add("--max-cpu-time", **_DURATION, help="CPU time")
+    add("--cgroup", type=_existing, metavar="DIR", help="have the kernel count, below this cgroup")
+    add = parser.add_argument_group("sandbox (each flag turns it on)").add_argument
+    paths: dict[str, Any] = {"type": _existing, "action": "append", "metavar": "DIR"}
+    add("--sandbox", **_SWITCH, help="allow no writing and no network")
+    add("--write", **paths, help="allow writing below DIR; repeat it for more")
+    add("--read", **paths, help="allow reading only below these DIRs and the system's")
+    add("--network", **_SWITCH, help="allow the network")
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     top = _Parser(prog="aiochild", description="Run commands, and leave nothing running.")
     top.add_argument("--version", action=_Version, nargs=0, help="show the version")
@@ -155,6 +178,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     subcommands.add_parser("doctor", help="show what this kernel offers", description=_DOCTOR)
     for parser, add_flags in ((run, _add_run_flags), (batch, _add_batch_flags)):
         add_flags(parser)
+        _add_confinement_flags(parser)
 
     words, template = list(sys.argv[1:] if argv is None else argv), None
     if words[:1] == ["batch"] and "--" in words:

@@ -16,6 +16,7 @@ from .._model.command import Command, shell
 from .._model.options import CommandOptions
 from . import batchfile, inheritance
 from .batchfile import Entry
+from .confinement import confinement
 from .exits import ENDING, Failure, features_or_fail, leave
 from .printer import Printer
 from .report import Report
@@ -26,7 +27,8 @@ _LAST_CALL = 1.0  # for each write after a signal: our reader may be stuck
 
 
 def main(options: Namespace) -> int:
-    settings: CommandOptions = {"contain": "tree" if features_or_fail().tree else "group"}
+    settings = confinement(options)
+    settings["contain"] = "tree" if features_or_fail().tree or "limits" in settings else "group"
     if options.file is None and os.isatty(0):
         what = "arguments" if options.template else "commands"
         raise Failure(f"name a file of {what}, pipe them in, or give - to type them")

@@ -17,11 +17,11 @@ from .._kernel.plan import Plan
 from .._loops.monitor import Monitor
 from .._model.command import Command
 from . import inheritance, units
+from .confinement import MOST_MEMORY, confinement
 from .exits import CANNOT_EXECUTE, NOT_FOUND, Failure, explain
 
 # The kernel turns CPU seconds into nanoseconds, in 64 bits.
 _MOST_CPU = 2**32
-MOST_MEMORY = 2**62
 
 
 def command_for(argv: list[str], options: Namespace) -> Command:
@@ -39,7 +39,7 @@ def command_for(argv: list[str], options: Namespace) -> Command:
         grace=options.grace,
         rlimits=limits,
         pass_fds=inheritance.extra_descriptors(),
-    )
+    ).replace(**confinement(options))
 
 
 def _within(which: int, soft: int, hard: int) -> tuple[int, int]:

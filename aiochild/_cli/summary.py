@@ -34,7 +34,7 @@ def statistics(result: Result[Any]) -> str:
     figures = [f"{result.duration:.2f} s elapsed"]
     if usage is not None:
         figures += [f"{usage.user_time:.2f} s user", f"{usage.system_time:.2f} s system"]
-        if (peak := usage.max_rss) is not None:
+        if (peak := usage.peak_memory or usage.max_rss) is not None:
             figures.append(f"{show_size(peak)} peak memory")
     return f"{outcome}; {', '.join(figures)}"
 
@@ -73,7 +73,7 @@ class ReportFile:
             "duration": round(result.duration, 6) if result else 0.0,
             **{
                 name: usage and getattr(usage, name)
-                for name in ("user_time", "system_time", "max_rss")
+                for name in ("user_time", "system_time", "max_rss", "peak_memory")
             },
             "leftovers": [
                 {"pid": pid, "name": os.fsencode(name)}

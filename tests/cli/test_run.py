@@ -138,6 +138,7 @@ class TestReport:
             "returncode": -1,
             "stopped_by": None,
             "timed_out": False,
+            "peak_memory": None,
             "leftovers": [],
         }
 
