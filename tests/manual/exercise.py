@@ -67,6 +67,29 @@ async def tree(folder):
     await failure(FileNotFoundError, run(["no-such-program"], contain="tree"))
 
 
+async def limits(folder):
+    hog = [sys.executable, "-S", "-c", "import time; data = b'x' * (96 << 20); time.sleep(60)"]
+    for name, limit, command in [
+        ("memory", 64 << 20, hog),
+        ("processes", 2, shell("sleep 60 | sleep 60")),
+        ("cpu_time", 0.05, shell("while :; do :; done")),
+    ]:
+        call = run(command, limits=aiochild.Limits(**{name: limit}), timeout=60)
+        assert (await failure(aiochild.LimitExceeded, call)).result.stopped_by == name
+
+
+async def sandbox(folder):
+    (work := folder / "work").mkdir()
+    (folder / "secret").write_text("x\n")
+    script = shell("echo >work/a; (echo >b) || echo kept in; cat secret || echo hidden", cwd=folder)
+    for contain in ("group", "tree"):
+        result = await run(script, contain=contain, sandbox=aiochild.Sandbox([work], read=[]))
+        assert result.stdout == b"kept in\nhidden\n" and (work / "a").exists()
+    connect = [sys.executable, "-S", "-c", "import _socket; _socket.socket()"]
+    error = await failure(aiochild.ChildFailed, run(connect, sandbox=aiochild.Sandbox()))
+    assert b"PermissionError" in error.stderr
+
+
 async def fork_server(folder):
     # What a script defines is copied, which is where cloudpickle lags behind Python.
     class Colour(enum.Enum):
@@ -105,7 +128,7 @@ async def command_line(folder):
     assert (await run([*program, "batch"], input=b"echo $(echo a)\n")).stdout == b"a\n"
 
 
-PARTS = [commands, settings, tree, fork_server]
+PARTS = [commands, settings, tree, limits, sandbox, fork_server]
 
 
 def check(part):
