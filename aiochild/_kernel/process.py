@@ -126,7 +126,10 @@ class Process(ABC):
             return self._seen
 
     def _read_usage_now(self) -> Usage:
-        return procfs.usage(self.containment.members(), self.usage)
+        pids = self.containment.members()
+        if self.state is RUNNING and self.pid not in pids:  # It leads no group, or has left it.
+            pids = [self.pid, *pids]
+        return procfs.usage(pids, self.usage)
 
     def _fail(self, report: Report, plan: Plan) -> None:
         self.failure, self.culprit = explain(report, plan)

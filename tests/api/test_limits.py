@@ -6,6 +6,7 @@ import pickle
 import shutil
 import signal
 import subprocess
+import typing
 
 import anyio
 import pytest
@@ -350,9 +351,16 @@ async def test_a_supervisor_restarts_a_child_that_passed_its_limit():
     assert (service.restarts, caught.value.result.stopped_by) == (1, "processes")
 
 
-def test_a_fork_server_refuses_limits_by_name():
+def test_a_fork_server_refuses_limits_by_name_but_tells_the_usage():
+    code = SPIN + "spin(0.1); os.write(1, b'spun'); os.read(0, 1)"
+
     async def main():
         async with aiochild.ForkServer() as server:
+            for contain in ("process", "group"):
+                options = {"stdin": PIPE, "stdout": PIPE, "contain": contain}
+                async with server.spawn(exec, code, {}, **options) as child:
+                    await child.stdout.receive()
+                    assert cpu(child.usage()) > 0.07
             with pytest.raises((TypeError, ValueError), match="limits"):
                 await server.call(int, limits=Limits())
 
@@ -446,6 +454,10 @@ def test_limits_are_a_value():
     assert hash(pickle.loads(data)) == hash(command) != hash(command.replace(limits=None))
     with pytest.raises(AttributeError):
         command.limits.memory = 1
+
+
+def test_the_options_annotations_can_be_evaluated():
+    assert typing.get_type_hints(aiochild.RunOptions)["limits"] == Limits | None
 
 
 def test_a_run_with_neither_limits_nor_a_sandbox_loads_neither():

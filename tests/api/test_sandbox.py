@@ -62,9 +62,9 @@ def work(tmp_path):
     assert (tmp_path / "outside" / "file").read_text() == "precious"
 
 
-@pytest.fixture(params=sorted({min(2, ABI), ABI}), ids="Landlock {}".format)
+@pytest.fixture(params=sorted({min(1, ABI), min(2, ABI), ABI}), ids="Landlock {}".format)
 def abi(request, monkeypatch):
-    """Also asks the real kernel for no more than Linux 6.1 has."""
+    """Also asks the real kernel for no more than Linux 5.15 and 6.1 have."""
     monkeypatch.setattr(kernel, "landlock_abi", lambda: request.param)
     return request.param
 
