@@ -24,7 +24,7 @@ fds.after_fork.append(_live.clear)
 
 class LocalLauncher(Launcher):
     name = "a child process"
-    options = ENGINE_OPTIONS | identity.OPTIONS | frozenset(STEPS)
+    options = ENGINE_OPTIONS | identity.OPTIONS | (frozenset(STEPS) - {"limits"})
 
     def launch(self, plan: Plan) -> LocalProcess:
         """Returns once the child has its own copy of the descriptors, long before its exec."""
