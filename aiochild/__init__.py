@@ -80,11 +80,11 @@ for _value in list(globals().values()):
 
 # Only the values load with the package. The rest loads when one of its names is first used.
 _LAZY = {
-    "AuthenticationError": "_forkserver.client.AuthenticationError",
+    "AuthenticationError": "_forkserver.caller.client.AuthenticationError",
     "Child": "_api.child.Child",
     "DEVNULL": "_io.routes.DEVNULL",
     "Features": "_kernel.features.Features",
-    "ForkServer": "_forkserver.client.ForkServer",
+    "ForkServer": "_forkserver.caller.client.ForkServer",
     "INHERIT": "_io.routes.INHERIT",
     "InputStream": "_api.streams.InputStream",
     "Job": "_api.many.Job",
@@ -114,6 +114,9 @@ _LAZY = {
 # Modules that are gone, but that stored pickles name.
 _FORMER = {
     "_command": {"FrozenMap": "_model.maps.FrozenMap"},
+    "_forkserver.pickling": {"ChildTraceback": "_forkserver.caller.pickling.ChildTraceback"},
+    "_forkserver.reply": {"Unpicklable": "_forkserver.protocol.outcomes.Unpicklable"},
+    "_forkserver.request": {"ServerLost": "_kernel.forked.ServerLost"},
     "_many": {"FinishedJob": "_model.result.FinishedJob"},
     "_options": {"_UnknownCodec": "_engine.settings.UnknownCodec"},
     "_pidfd": {"_Closed": "_api.pidfd.ClosedPidFd"},
@@ -146,8 +149,8 @@ if _typing.TYPE_CHECKING:
     from ._api.supervise import supervise
     from ._dropin.loops import install, new_event_loop, uninstall
     from ._engine.settings import RunOptions
-    from ._forkserver.client import ForkServer
-    from ._forkserver.handshake import AuthenticationError
+    from ._forkserver.caller.client import ForkServer
+    from ._forkserver.protocol.handshake import AuthenticationError
     from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
     from ._kernel.features import Features, features
     from ._kernel.lanes import reserve_descriptors

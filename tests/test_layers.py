@@ -57,9 +57,15 @@ def test_there_are_no_circles():
 
 def test_only_the_kernel_layer_touches_the_c_core():
     users = {a[0] for a, b in ARROWS if b[:2] == ("_kernel", "native")}
-    assert users == {"_kernel", "_forkserver"}
+    assert users == {"_kernel"}
+
+
+def test_the_two_sides_of_the_fork_server_share_only_their_protocol():
+    sides = {(a[1], b[1]) for a, b in ARROWS if a[0] == b[0] == "_forkserver" and a[1] != b[1]}
+    assert sides == {("caller", "protocol"), ("server", "protocol")}
 
 
 def test_streams_and_loops_know_nothing_of_processes():
     of_processes = {"process", "local", "remote", "keeper", "containment", "reaping", "launch"}
+    of_processes |= {"forked", "serving"}
     assert [(a, b) for a, b in ARROWS if a[0] in ("_io", "_loops") and b[1] in of_processes] == []

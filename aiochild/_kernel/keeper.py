@@ -53,7 +53,7 @@ class KeptProcess(RemoteProcess):
     """The keeper's child. Nothing is left when the keeper, our own child, is reaped."""
 
     def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess) -> None:
-        tree = Delegated(channel, partial(_wake, keeper), partial(procfs.descendants, keeper.pid))
+        tree = Delegated(channel, partial(_wake, keeper), lambda _: procfs.descendants(keeper.pid))
         super().__init__(plan, tree, "keeper", wants_pidfd=keeper.pidfd is not None)
         self.pid = keeper.pid  # until the child's is known
         self.pipes = keeper.pipes

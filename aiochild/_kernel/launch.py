@@ -18,13 +18,15 @@ class Launcher(ABC):
     name: str
     options: frozenset[str]
 
-    def check(self, command: Command) -> None:
+    @classmethod
+    def check(cls, command: Command) -> None:
         for option in command._options:
-            if option not in self.options:
-                raise self.refusal(option)
+            if option not in cls.options:
+                raise cls.refusal(option)
 
-    def refusal(self, option: str) -> Exception:
-        return TypeError(f"{self.name} has no option {option!r}")
+    @classmethod
+    def refusal(cls, option: str) -> Exception:
+        return TypeError(f"{cls.name} has no option {option!r}")
 
     @abstractmethod
     def launch(self, plan: Plan) -> Process:

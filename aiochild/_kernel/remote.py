@@ -23,14 +23,19 @@ _MESSAGE_SIZE = ffi.sizeof("struct ac_message")
 class Delegated(Containment):
     """The child's parent holds it, and signals it when we ask on `channel`.
 
-    `wake_parent` continues that parent, in case a descendant has stopped it.
+    `wake_parent` continues that parent, in case a descendant has stopped it. `members`
+    lists what is contained, given the child's pid.
     """
 
     is_listening = True  # The parent has yet to say that nothing is left.
+    child = 0  # its pid, once it has started
     _was_killed = False
 
     def __init__(
-        self, channel: fds.Fd, wake_parent: Callable[[], object], members: Callable[[], list[int]]
+        self,
+        channel: fds.Fd,
+        wake_parent: Callable[[], object],
+        members: Callable[[int], list[int]],
     ) -> None:
         self.channel = channel
         self._wake_parent = wake_parent
@@ -50,7 +55,7 @@ class Delegated(Containment):
         return not self.is_listening
 
     def members(self) -> list[int]:
-        return self._members() if self.is_listening else []
+        return self._members(self.child) if self.is_listening else []
 
 
 class RemoteProcess(Process):
@@ -113,7 +118,7 @@ class RemoteProcess(Process):
             self.usage = read_usage(message.exit)
             self.containment.is_listening, self.state = False, EXITED
         elif self._plan is not None:
-            self.pid = message.pid
+            self.pid = self.containment.child = message.pid
             if message.kind != lib.AC_STARTED:
                 self._fail(read_report(message.report), self._plan)
             elif self.state is STARTING:

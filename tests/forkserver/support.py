@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from aiochild import Command
-from aiochild._forkserver import handshake
-from aiochild._forkserver.address import peer_pid
-from aiochild._forkserver.request import describe
+from aiochild._forkserver.protocol import context, handshake, wire
+from aiochild._forkserver.protocol.address import peer_pid
+from aiochild._kernel.forked import encode
 from aiochild._kernel.native import lib
 from aiochild._kernel.plan import Plan
 from tests.support import SLOWDOWN
@@ -72,7 +72,8 @@ class RawClient(socket.socket):
         data, childs_end = socket.socketpair()
         with channel, data:
             with servers_end, childs_end, suppress(ConnectionError):
-                data.sendall(describe(plan, len(call)) + call)
+                opening = wire.framed(bytes([wire.SPAWN]), context.dump(b"", sys.path))
+                data.sendall(b"".join([encode(plan), *opening, *wire.framed(call)]))
                 attached = [servers_end.fileno(), childs_end.fileno()]
                 socket.send_fds(self, [prefix + bytes([lib.AC_CALL])], attached)
             channel.settimeout(PATIENCE)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiochild import AuthenticationError, ForkServer
-from aiochild._forkserver.blocking import SIZE_BYTES
-from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
+from aiochild._forkserver.protocol.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
+from aiochild._forkserver.protocol.wire import SIZE_BYTES
 from aiochild._kernel.native import lib
 from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, on_one_loop, read
 

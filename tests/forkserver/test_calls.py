@@ -104,6 +104,20 @@ async def test_what_cannot_travel_gets_a_clear_error(server, function, args, kin
     assert await server.call(int) == 0
 
 
+@pytest.mark.parametrize(
+    ("stored", "kind", "args"),
+    [
+        (b"request\nServerLost\np0\n(I104\nVgone", ConnectionError, (104, "gone")),
+        (b"reply\nUnpicklable\np0\n(Vno", pickle.PicklingError, ("no",)),
+        (b"pickling\nChildTraceback\np0\n(Vtext", Exception, ("text",)),
+    ],
+)
+async def test_errors_that_the_first_release_pickled_still_load(stored, kind, args):
+    error = pickle.loads(b"caiochild._forkserver." + stored + b"\np1\ntp2\nRp3\n.")
+    assert isinstance(error, kind) and error.args == args
+    assert type(error).__name__.encode() == stored.split()[1]
+
+
 async def test_an_exit_is_a_failure_even_with_code_0(server):
     for function, code, message in [
         (sys.exit, 3, "exited with code 3"),

@@ -197,6 +197,7 @@ async def test_leaving_the_block_ends_a_call_in_flight():
 
 async def test_a_server_out_of_descriptors_refuses_and_recovers(server):
     pid = await server.call(os.getppid)
+    await eventually(lambda: stat(pid)[0] == "S")  # It has closed what that call needed.
     held = len(os.listdir(f"/proc/{pid}/fd"))
     limit = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (held + 2, limit[1]))

@@ -1,5 +1,6 @@
 """The options of `Command`, and the streams, in a forked child."""
 
+import io
 import os
 import resource
 import signal
@@ -147,6 +148,63 @@ async def test_a_group_is_emptied_and_a_lone_process_leaves_its_own(server):
     left = await server.call(functions.leave_a_grandchild, contain="process")
     assert is_alive(left)
     os.kill(left, signal.SIGKILL)
+
+
+async def test_a_call_keeps_splits_and_shares_its_output(server, tmp_path):
+    def write_and_exit():
+        os.write(1, b"one\rtwo\r" + b"x" * 100 + b"end")
+        os.write(2, b"said")
+        os._exit(3)
+
+    lines, chunks, text = [], [], io.StringIO()
+    with pytest.raises(aiochild.ChildFailed) as info:
+        await server.call(
+            write_and_exit,
+            stdout=[PIPE, chunks.append, tmp_path / "log"],
+            stderr=text,
+            on_stdout=lines.append,
+            line_ends="\r",
+            max_output=8,
+            keep="head",
+        )
+    result = info.value.result
+    assert (result.stdout, result.stdout_size, result.stopped_by) == (b"one\rtwo\r", 111, None)
+    assert b"".join(chunks) == (tmp_path / "log").read_bytes() and text.getvalue() == "said"
+    assert [line.rstrip(b"\r") for line in lines] == [b"one", b"two", b"x" * 100 + b"end"]
+    with pytest.raises(aiochild.OutputLimitExceeded) as info:
+        await server.call(functions.nap, stdout=PIPE, max_output=1)
+    assert info.value.result.stopped_by == "max_output"
+
+
+async def test_spawn_takes_targets_and_ok_codes_and_reports_what_was_stopped(server):
+    chunks, text = [], io.StringIO()
+    options = {"stdout": [chunks.append, text], "ok_codes": [3]}
+    async with server.spawn(lambda: print("hi") or sys.exit(3), **options) as child:
+        assert (await child.collect()).ok
+    assert (b"".join(chunks), text.getvalue()) == (b"hi\n", "hi\n")
+    async with server.spawn(
+        lambda: print(functions.leave_a_grandchild()), stdout=PIPE, linger=0
+    ) as child:
+        result = await child.collect()
+    assert [pid for pid, _ in result.leftovers] == [int(result.stdout)]
+    async with server.spawn(time.sleep, 600) as child:
+        await child.stop()
+        assert (await child.collect(check=False)).stopped_by == "request"
+
+
+async def test_a_pty_has_its_size_and_modes(server):
+    pty = aiochild.Pty(rows=5, columns=7, raw=True)
+    assert await server.call(os.get_terminal_size, 0, pty=pty) == (7, 5)
+    async with server.spawn(os.write, 1, b"a\n", pty=pty) as child:
+        assert (await child.collect()).stdout == b"a\n"
+
+
+async def test_what_belongs_to_another_method_is_refused_by_name(server):
+    with pytest.raises(TypeError, match="no option 'ok_codes'"):
+        await server.call(int, ok_codes=[1])
+    for name in ("keep", "line_ends", "timeout", "check"):
+        with pytest.raises(TypeError, match=f"no option '{name}'.*collect"):
+            server.spawn(int, **{name: None})
 
 
 async def test_a_failure_to_start_names_the_step(server, tmp_path):

@@ -1,11 +1,13 @@
 """The handshake, without a server."""
 
+import sys
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aiochild import AuthenticationError
-from aiochild._forkserver.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
+from aiochild._forkserver.protocol.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
 from tests.forkserver.support import KEY
 
 
@@ -31,6 +33,12 @@ def test_every_bit_of_an_answer_counts():
         with pytest.raises(AuthenticationError):
             server.confirm((answer ^ 1 << bit).to_bytes(ANSWER_SIZE))
     assert server.confirm(answer.to_bytes(ANSWER_SIZE))
+
+
+def test_a_server_of_the_first_release_is_turned_away():
+    challenge = b"aiochild" + bytes([1, *sys.version_info[:2]]) + bytes(32)
+    with pytest.raises(AuthenticationError, match="another version"):
+        Handshake(KEY).answer(challenge)
 
 
 @settings(max_examples=200)

@@ -13,7 +13,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ForkServer
-from aiochild._forkserver import handshake, wire
+from aiochild._forkserver.protocol import handshake, wire
 from aiochild._kernel.native import lib
 from tests.forkserver import functions
 from tests.forkserver.support import (
@@ -32,13 +32,14 @@ pytestmark = on_one_loop
 
 
 def with_time_limit(module, seconds):
-    return [module(f"from {wire.PACKAGE} import handshake; handshake.TIME_LIMIT = {seconds}")]
+    protocol = f"{wire.PACKAGE}._forkserver.protocol"
+    return [module(f"from {protocol} import handshake; handshake.TIME_LIMIT = {seconds}")]
 
 
 async def test_the_socket_has_mode_0600_as_soon_as_it_exists(shared, address):
     assert address.stat().st_mode == stat.S_IFSOCK | 0o600
     code = f"""
-        from aiochild._forkserver.address import Listener
+        from aiochild._forkserver.protocol.address import Listener
         path = {str(address.with_name("other"))!r}
         def look(frame, event, function):
             if event == "c_return" and function.__name__ == "bind":

@@ -237,14 +237,13 @@ int ac_request_signal(int fd, int32_t signal);
  * A call is one byte on a client's socket, with descriptors attached: the channel for
  * the messages above, the data socket, perhaps the caller's directory, and the sources
  * of the plan's moves in order. Only the child reads the data socket. It carries a
- * struct ac_call, the plan's data, the context and the pickle, and then the reply. */
+ * struct ac_call, the plan's data, and then messages that only Python reads. */
 
 enum { AC_CALL = 0x40, AC_CALL_LEADS_GROUP = 0x1, AC_CALL_BY_VALUE = 0x2 };
 enum { AC_CALL_CAPACITY = 253 }; /* the kernel's SCM_MAX_FD */
 
 struct ac_call {
-    uint64_t context_size, pickle_size;
-    uint32_t has_directory, wants_pidfd, wants_reply;
+    uint32_t has_directory, wants_pidfd;
     struct ac_plan plan;
 };
 
@@ -261,5 +260,5 @@ int ac_server_turn(int timeout_ms);
 void ac_server_forked(int pid);
 void ac_server_close(void);
 void ac_trim_heap(void);
-int ac_worker_receive(struct ac_call *call);
-int ac_worker_start(const struct ac_call *call);
+int ac_worker_receive(void);
+int ac_worker_start(void);

@@ -11,6 +11,7 @@
 
 enum { CHANNEL, DATA, REST }; /* among the descriptors of a call */
 
+static struct ac_call call;
 static struct ac_block *block;
 
 static void read_exactly(void *buffer, size_t size)
@@ -30,19 +31,19 @@ static void tell_failure(struct ac_block *failed)
 }
 
 /* Reads the header and the plan. Returns the data socket, which holds the rest. */
-int ac_worker_receive(struct ac_call *call)
+int ac_worker_receive(void)
 {
     RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
     if (RAW(SYS_getppid) != ac_server.pid)
         ac_exit_now(127);
     ac_server_leave();
-    read_exactly(call, sizeof *call);
-    if (!(block = malloc(sizeof *block + call->plan.data_size)))
+    read_exactly(&call, sizeof call);
+    if (!(block = malloc(sizeof *block + call.plan.data_size)))
         ac_exit_now(127);
-    *block = (struct ac_block){.on_failure = tell_failure, .plan = call->plan};
+    *block = (struct ac_block){.on_failure = tell_failure, .plan = call.plan};
     block->plan.flags &= ~(uint32_t)(AC_CLOSE_OTHERS | AC_TETHER);
     block->plan.report_fd = ac_server.received[CHANNEL];
-    read_exactly(block + 1, call->plan.data_size);
+    read_exactly(block + 1, call.plan.data_size);
     return ac_out_of_the_way(block, ac_server.received[DATA]);
 }
 
@@ -90,11 +91,11 @@ static void enter_sandbox(void)
 }
 
 /* Carries out the plan, and tells the caller. Returns whether stdout is a terminal. */
-int ac_worker_start(const struct ac_call *call)
+int ac_worker_start(void)
 {
-    find_sources(call->has_directory != 0);
+    find_sources(call.has_directory != 0);
     int pid = (int)RAW(SYS_getpid);
-    int pidfd = call->wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
+    int pidfd = call.wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
     if (pidfd >= 0)
         pidfd = ac_out_of_the_way(block, pidfd);
     if (ac_server.old_limit[1])

@@ -11,8 +11,8 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from . import wire
-from .reply import ERROR, Unpicklable, summary
+from ..protocol import wire
+from ..protocol.outcomes import ERROR, Unpicklable, summary
 
 _RANDOM_MODULES = ("random", "numpy.random")
 
@@ -21,8 +21,15 @@ class ChildTraceback(Exception):
     """The `__cause__` of an exception from another process. It prints as its traceback there."""
 
 
+class _Parts(list[bytes]):
+    """A file for a pickler, which hands it large `bytes` as they are, with no copy."""
+
+    def write(self, part: bytes) -> None:
+        self.append(bytes(part))
+
+
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: _Parts) -> None:
         super().__init__(file)
         self.classes: list[type] = []  # those that travel by value
 
@@ -38,14 +45,26 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def dump_call(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bytes, list[type]]:
-    """Also returns the classes that were copied, for `load_outcome`."""
-    pickler = _CallPickler(file := io.BytesIO())
-    try:
-        pickler.dump((function, args, pickler.classes))  # The list is whole when its turn comes.
-    except Exception as error:
-        raise Unpicklable(f"cannot pickle the function or an argument: {summary(error)}") from error
-    return file.getvalue(), pickler.classes
+class Call:
+    """A function and its arguments, as they are now."""
+
+    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        if not callable(function):
+            raise TypeError(f"function must be callable, not {type(function).__name__}")
+        pickler = _CallPickler(parts := _Parts())
+        try:
+            pickler.dump((function, args, pickler.classes))  # It is whole when its turn comes.
+        except MemoryError:
+            raise
+        except Exception as error:
+            message = f"cannot pickle the function or an argument: {summary(error)}"
+            raise Unpicklable(message) from error
+        self.message = wire.framed(*parts)
+        self.classes = pickler.classes
+
+    @property
+    def needs_cloudpickle(self) -> bool:
+        return any(b"cloudpickle" in part for part in self.message)
 
 
 class _OutcomeUnpickler(pickle.Unpickler):
@@ -69,6 +88,8 @@ def load_outcome(file: io.BytesIO, classes: Sequence[type] = ()) -> Any:
         else:
             file.seek(0)
         outcome = _OutcomeUnpickler(file, classes).load()
+    except MemoryError:
+        raise
     except Exception as error:
         message = f"cannot unpickle the function's {what} ({summary(error)})"
         raise pickle.UnpicklingError(message) from cause or error

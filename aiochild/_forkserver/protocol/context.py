@@ -10,22 +10,27 @@ import time
 _VERSION = 2  # Later ones can give equal values unequal bytes.
 
 
-def dump(environment: bytes, search_path: list[str]) -> bytes:
-    return marshal.dumps((environment, "\0".join(search_path)), _VERSION)
+def dump(environment: bytes, path: list[str]) -> bytes:
+    return marshal.dumps((environment, "\0".join(path)), _VERSION)
+
+
+def search_path() -> list[str]:
+    """`sys.path`, without the entries that `import` ignores."""
+    return [str.__str__(entry) for entry in sys.path if isinstance(entry, str)]
 
 
 def current() -> bytes:
     environment = b"".join([b"%b=%b\0" % pair for pair in os.environb.items()])
-    return dump(environment, [str(entry) for entry in sys.path])
+    return dump(environment, search_path())
 
 
 def change(old: bytes, new: bytes | bytearray) -> None:
-    old_environment, old_search_path = marshal.loads(old)
-    environment, search_path = marshal.loads(new)
+    old_environment, old_path = marshal.loads(old)
+    environment, path = marshal.loads(new)
     if environment != old_environment:
         _set_environment(environment)
-    if search_path != old_search_path:
-        sys.path[:] = search_path.split("\0")
+    if path != old_path:
+        sys.path[:] = path.split("\0")
 
 
 def _set_environment(block: bytes) -> None:

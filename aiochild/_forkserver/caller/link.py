@@ -13,22 +13,24 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from .._engine.lifecycle import Lifecycle
-from .._engine.shutdown import shut_down
-from .._engine.start import launch
-from .._io.routes import DEVNULL, INHERIT, PIPE, Routes
-from .._kernel import fds
-from .._kernel.native import KEEPER
-from .._kernel.plan import Plan
-from .._loops.monitor import Monitor
-from .._loops.reactor import Reactor
-from .._model.command import Command
-from .._model.result import ChildFailed
-from . import handshake, pickling, wire
-from .address import peer_pid, remove_if_stale
-from .blocking import SIZE_BYTES
-from .handshake import AuthenticationError, Handshake
+from ..._engine.lifecycle import Lifecycle
+from ..._engine.shutdown import shut_down
+from ..._engine.start import launch, until_started
+from ..._io.routes import DEVNULL, INHERIT, PIPE, Routes
+from ..._kernel import fds, sockets
+from ..._kernel.forked import ForkLauncher, stream_pair
+from ..._kernel.plan import Plan
+from ..._loops.monitor import Monitor
+from ..._loops.reactor import Reactor
+from ..._model.command import Command
+from ..._model.result import ChildFailed
+from ..protocol import context, handshake, wire
+from ..protocol.address import peer_pid, remove_if_stale
+from ..protocol.handshake import AuthenticationError, Handshake
+from . import pickling
+from .request import Request
 
 # The settings, and so the key, arrive on stdin: any user can read a command line.
 _BOOTSTRAP = f"""\
@@ -36,10 +38,10 @@ def start():
     import marshal, sys
     package = sys.modules["{wire.PACKAGE}"] = type(sys)("{wire.PACKAGE}")
     package.__path__, sys.path[:], settings = marshal.loads(sys.stdin.buffer.read())
-    from {wire.PACKAGE}.startup import main
+    from {wire.PACKAGE}._forkserver.server.main import main
     main(**settings)
 start()"""
-_FOLDERS = [os.path.dirname(os.path.abspath(__file__)), os.path.dirname(KEEPER)]
+_PACKAGE_PATH = [str(Path(__file__).absolute().parents[2])]
 _CONTROL_FD = 3
 _SERVER_GRACE = 2.0
 # About 20 calls wait in the control socket. Each holds descriptors, which are a per-user budget.
@@ -47,21 +49,9 @@ _SEND_BUFFER = 32 * 1024
 _CONNECT_PAUSE = 0.01
 
 
-def search_path() -> list[str]:
-    """`sys.path`, without the entries that `import` ignores."""
-    return [str.__str__(entry) for entry in sys.path if isinstance(entry, str)]
-
-
-def stream_pair() -> tuple[fds.Fd, fds.Fd]:
-    """Our end never waits, and the other one does."""
-    ours, theirs = fds.socket_pair(stream=True)
-    os.set_blocking(ours.number, False)
-    return ours, theirs
-
-
 @contextmanager
 def _viewing(fd: fds.Fd) -> Iterator[socket.socket]:
-    view = socket.socket(socket.AF_UNIX, wire.NON_BLOCKING, 0, fd.number)
+    view = socket.socket(socket.AF_UNIX, sockets.NON_BLOCKING, 0, fd.number)
     try:
         yield view
     finally:
@@ -93,6 +83,10 @@ class Link:
             return events == select.POLLOUT or None  # It sends nothing more, but for its end.
         return False
 
+    def launcher_for(self, request: Request) -> ForkLauncher:
+        server = None if self.server is None else self.server.process
+        return ForkLauncher(self.control, server, request.deliver, request.needs_cloudpickle)
+
     # ---- Our own server
 
     async def start(self, key: bytes, preload: tuple[str, ...], address: str | None) -> None:
@@ -110,15 +104,16 @@ class Link:
             "preload": preload,
             "address": address,
         }
-        data = marshal.dumps((_FOLDERS, search_path(), settings))
+        data = marshal.dumps((_PACKAGE_PATH, context.search_path(), settings))
         server.stdio.feed(data, "utf-8", "strict")
         try:
             await self._prove(Handshake(key), None)
-            size = int.from_bytes(await self._receive(SIZE_BYTES, None))
+            size = int.from_bytes(await self._receive(wire.SIZE_BYTES, None))
             report = await self._receive(size, None)
         except EOFError:
             await self._monitor.until_within(server.has_ended, _SERVER_GRACE)
-            raise server.process.failure or _early_end(server) from None
+            await until_started(server)
+            raise _early_end(server) from None
         self.warning = pickling.load_outcome(io.BytesIO(report))
 
     def _launch(self, control: fds.Fd) -> Lifecycle:
@@ -147,7 +142,7 @@ class Link:
     async def connect(self, key: bytes, address: str) -> None:
         deadline = time.monotonic() + handshake.TIME_LIMIT
         with fds.lock:
-            control = fds.Fd(socket.socket(socket.AF_UNIX, wire.NON_BLOCKING).detach())
+            control = fds.Fd(socket.socket(socket.AF_UNIX, sockets.NON_BLOCKING).detach())
         self._adopt(control)
         try:
             while (server_pid := self._try_connecting(address)) is None:
@@ -180,7 +175,7 @@ class Link:
     async def _prove(self, ours: Handshake, deadline: float | None) -> None:
         answer = ours.answer(await self._receive(handshake.CHALLENGE_SIZE, deadline))
         try:
-            wire.send(self.control.number, answer)
+            sockets.send(self.control.number, answer)
         except ConnectionError:
             raise EOFError from None
         try:
@@ -216,7 +211,7 @@ class Link:
             try:
                 await shut_down([self.server], cause)
             finally:
-                if self._address is not None and self.server.process.status != 0:
+                if self._address is not None and self.server.result().returncode != 0:
                     remove_if_stale(self._address)  # It was killed, and could not.
 
 

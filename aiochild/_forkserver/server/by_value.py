@@ -8,10 +8,7 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-
-def callers_class(index: int) -> type:
-    """Only a name, which the caller's unpickler gives its meaning."""
-    raise NotImplementedError
+from ..protocol.outcomes import callers_class
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""How a caller and the door use their sockets. _native/api.h says what a call is."""
+"""Sends on a Unix socket that is known by its number. The fork server loads this too."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ from _socket import AF_UNIX, SCM_RIGHTS, SOL_SOCKET, socket
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import Any
-
-PACKAGE = "_aiochild_forkserver"  # this folder's name in the server
 
 # A socket object of this type neither waits nor heeds socket.setdefaulttimeout.
 NON_BLOCKING = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
 _SEND_FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 
 
-def send(fd: int, data: Any, descriptors: Sequence[int] = ()) -> int:
+def send(fd: int, data: bytes, descriptors: Sequence[int] = ()) -> int:
     """Never waits, and never raises SIGPIPE."""
     borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
     try:

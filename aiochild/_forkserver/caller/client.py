@@ -4,56 +4,32 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable
 from types import TracebackType
-from typing import Any, Literal, NoReturn, Self, TypeVar, Unpack, overload
+from typing import Any, NoReturn, Self, TypeVar, Unpack, overload
 
-from .._api.child import Child
-from .._api.spawn import Spawning
-from .._engine.execution import Execution
-from .._engine.settings import CHECKS, LineOptions, Settings, StreamOptions
-from .._io.capture import Keep
-from .._io.feed import Source
-from .._io.routes import INHERIT, Routes
-from .._loops.current import current_loop
-from .._loops.monitor import Monitor
-from .._model import checks
-from .._model.options import Word
-from .._model.outcome import Outcome
-from .._model.result import ChildFailed, ChildTimeout, Result
-from .handshake import AuthenticationError, check_key
+from ..._api.child import Child
+from ..._api.spawn import Spawning
+from ..._engine.execution import Execution
+from ..._engine.settings import CHECKS, Settings
+from ..._io.routes import INHERIT, Routes
+from ..._loops.current import current_loop
+from ..._loops.monitor import Monitor
+from ..._model import checks
+from ..._model.command import Command
+from ..._model.options import Word
+from ..protocol import wire
+from ..protocol.handshake import AuthenticationError, check_key
 from .link import Link
-from .request import Request
+from .options import CallOptions, SpawnOptions, name_of, to_command
+from .pickling import Call, load_outcome
+from .request import Request, never_sent, no_reply
 from .session import Session
 
 T = TypeVar("T")
 
 _LONGEST_PATH = 107
 _CALL_SETTINGS = {name: check for name, check in CHECKS.items() if name != "check"}
-
-
-class ChildOptions(StreamOptions, total=False):
-    cwd: Word | None
-    env: Mapping[str, Word] | Mapping[bytes, Word] | None
-    extra_env: Mapping[str, Word | None] | Mapping[bytes, Word | None] | None
-    pass_fds: Iterable[int] | Mapping[int, int]
-    umask: int | None
-    nice: int | None
-    rlimits: Mapping[int, int | tuple[int, int]] | None
-    contain: Literal["auto", "process", "group"]
-    stop_signal: int
-    grace: float
-    linger: float | None
-
-
-class CallOptions(ChildOptions, LineOptions, total=False):
-    timeout: float | None
-    idle_timeout: float | None
-    input: Source | None
-    text: bool
-    encoding: str | None
-    max_output: int | None
-    keep: Keep | None
 
 
 class ForkServer:
@@ -123,16 +99,11 @@ class ForkServer:
         if session is not None and session.owner == os.getpid():
             await session.close(error)
 
-    async def _current_session(self) -> Session:
-        session, loop = self._session, current_loop()
-        if session is None:
+    def _current_session(self) -> Session:
+        if self._session is None:
             raise RuntimeError("this ForkServer is not running: use it inside `async with`")
-        if session.owner != os.getpid():
-            raise RuntimeError("this ForkServer belongs to the process that forked this one")
-        if loop.native is not session.loop.native:
-            raise RuntimeError("this ForkServer belongs to another event loop")
-        await loop.raise_if_cancelled()
-        return session
+        self._session.check_caller()
+        return self._session
 
     # ---- Children
 
@@ -156,17 +127,17 @@ class ForkServer:
         """
         settings = Settings(options, _CALL_SETTINGS)
         routes = settings.take_routes(options, INHERIT)
-        session = await self._current_session()
+        session = self._current_session()
+        await session.loop.raise_if_cancelled()
         execution = Execution(Monitor(session.loop), settings)
-        request = Request(function, args, options, wants_reply=True)
+        command, call = to_command("call", name_of(function), options), Call(function, args)
+        request = Request(execution.monitor, command, routes, wire.CALL, call)
         try:
-            time_left = execution.deadlines.time_left
-            lifecycle = await session.start(execution.monitor, request, routes, time_left)
-            if lifecycle is None:
-                raise _never_sent(request, settings.timeout or 0.0)
+            if (lifecycle := await session.start(request, execution.deadlines.time_left)) is None:
+                raise never_sent(command, settings.timeout or 0.0)
             execution.add(lifecycle)
             await execution.wait()
-            has_reply = request.has_reply()
+            request.socket.catch_up()
         except BaseException as error:
             request.close()
             await execution.close(error)
@@ -174,12 +145,12 @@ class ForkServer:
         request.close()
         await execution.close(None)
         result = execution.stage_results()[0].check()
-        if not has_reply:
-            raise ChildFailed(result, "exited with code 0 before the function returned")
-        return request.outcome()
+        if not request.socket.received:
+            raise no_reply(result)
+        return load_outcome(request.socket.received.pop(), call.classes)
 
     def spawn(
-        self, function: Callable[..., object], /, *args: Any, **options: Unpack[ChildOptions]
+        self, function: Callable[..., object], /, *args: Any, **options: Unpack[SpawnOptions]
     ) -> Spawning:
         """Starts `function(*args)` as an ordinary `Child`. Use it as you would `aiochild.spawn`.
 
@@ -187,12 +158,15 @@ class ForkServer:
         """
         rest = dict(options)
         routes = Settings({}).take_routes(rest, INHERIT)
-        return Spawning(self._open_child(Request(function, args, rest, wants_reply=False), routes))
+        command, call = to_command("spawn", name_of(function), rest), Call(function, args)
+        return Spawning(self._open_child(command, routes, call))
 
-    async def _open_child(self, request: Request, routes: Routes) -> Child:
-        session = await self._current_session()
+    async def _open_child(self, command: Command, routes: Routes, call: Call) -> Child:
+        session = self._current_session()
+        await session.loop.raise_if_cancelled()
+        request = Request(Monitor(session.loop), command, routes, wire.SPAWN, call)
         try:
-            lifecycle = await session.start(Monitor(session.loop), request, routes, lambda: None)
+            lifecycle = await session.start(request)
         finally:
             request.close()
         assert lifecycle is not None
@@ -230,13 +204,6 @@ def _check_preload(preload: object) -> tuple[str, ...]:
         if not isinstance(name, str):
             raise TypeError(f"preload takes the names of modules, not a {type(name).__name__}")
     return tuple(map(str.__str__, names))
-
-
-def _never_sent(request: Request, timeout: float) -> ChildTimeout:
-    outcome = Outcome("server_timeout", timeout)
-    return ChildTimeout(
-        Result(request.command, 0, None, None, None, timeout, None, _outcome=outcome)
-    )
 
 
 AuthenticationError.__module__ = ForkServer.__module__ = "aiochild"

@@ -7,9 +7,10 @@ import os
 import sys
 import time
 
-from . import reply, worker
-from .blocking import SIZE_BYTES, read_exactly, write_all
-from .server import Server
+from ..protocol.outcomes import summary
+from ..protocol.wire import read_exactly, write_all, write_message
+from . import child, reply
+from .loop import Server
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def main(
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
-        worker.flush()
+        child.flush()
         os._exit(status)  # A thread that a preloaded module started must not keep us.
 
 
@@ -51,7 +52,7 @@ def _shake_hands(control: int, key: bytes) -> None:
     if (pid := os.fork()) == 0:
         status = 1
         try:
-            from .handshake import ANSWER_SIZE, Handshake
+            from ..protocol.handshake import ANSWER_SIZE, Handshake
 
             ours = Handshake(key)
             write_all(control, ours.challenge())
@@ -69,7 +70,7 @@ def _shake_hands(control: int, key: bytes) -> None:
 
 def _report(control: int, outcome: bytes) -> None:
     try:
-        write_all(control, len(outcome).to_bytes(SIZE_BYTES) + outcome)
+        write_message(control, outcome)
     except ConnectionError:
         pass  # The server sees that too, and removes its socket.
 
@@ -80,7 +81,7 @@ def _import_all(names: tuple[str, ...]) -> None:
             __import__(name)
         except (Exception, SystemExit) as error:
             kind = ModuleNotFoundError if isinstance(error, ModuleNotFoundError) else ImportError
-            message = f"the fork server cannot preload {name!r}: {reply.summary(error)}"
+            message = f"the fork server cannot preload {name!r}: {summary(error)}"
             raise kind(message, name=name) from error
 
 

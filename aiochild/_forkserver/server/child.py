@@ -11,13 +11,13 @@ import sys
 from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
 from atexit import _clear as forget_exit_functions
 from atexit import _run_exitfuncs as run_exit_functions
-from os import _exit, close, getpid, isatty, read, write
+from os import _exit, close, getpid, isatty
 from sys import modules
 from types import CoroutineType
 
-from . import context
-from .blocking import read_exactly, write_all
-from .core import ffi, lib
+from ..._kernel.serving import carry_out_plan, receive_plan
+from ..protocol import context
+from ..protocol.wire import SPAWN, read_message, write_message
 from .reply import dump_error, dump_value, load_call
 
 TYPE_CHECKING = False
@@ -26,9 +26,6 @@ if TYPE_CHECKING:
 
     Origin: TypeAlias = tuple[bytes, bool]  # the server's context, and if its stdout is a terminal
 
-_SMALL = 32 * 1024
-_header = ffi.new("struct ac_call *")
-_receive, _start = lib.ac_worker_receive, lib.ac_worker_start
 _sys = vars(sys)
 
 
@@ -41,19 +38,20 @@ def main(origin: Origin) -> NoReturn:
     """Never returns into the server's frames, whose descriptors it has closed."""
     status = 127
     try:
-        data = _receive(_header)
+        data = receive_plan()
         forget_exit_functions()
         old_context, wrote_to_terminal = origin
-        new_context = _read(data, _header.context_size)
-        call = [_read(data, _header.pickle_size)]  # in a list, so that `load_call` can let go of it
+        opening = read_message(data)
+        role, new_context = opening[0], opening[1:]
+        call = [read_message(data)]  # in a list, so that `load_call` can let go of it
         if new_context != old_context:
             context.change(old_context, new_context)
         if "numpy.random" in modules:  # `random` reseeds itself.
             modules["numpy.random"].seed()
-        if _start(_header) != wrote_to_terminal:
+        if carry_out_plan() != wrote_to_terminal:
             _rebuffer_stdout()
         status = 1
-        status = _run(call, data, _header.wants_reply)
+        status = _run(call, data, role != SPAWN)
     finally:
         _exit(status)
 
@@ -63,13 +61,6 @@ def _rebuffer_stdout() -> None:
         sys.stdout.reconfigure(line_buffering=isatty(1))  # type: ignore[union-attr]
     except (AttributeError, OSError, ValueError):
         pass
-
-
-def _read(fd: int, size: int) -> bytes | bytearray:
-    if size > _SMALL:
-        return read_exactly(fd, size)
-    data = read(fd, size)
-    return data if len(data) == size else data + read_exactly(fd, size - len(data))
 
 
 def _run(call: list[Any], data: int, wants_reply: bool) -> int:
@@ -93,8 +84,8 @@ def _run(call: list[Any], data: int, wants_reply: bool) -> int:
                 raise
             reply = dump_error(error, classes)
         # The function may have forked, and returned twice.
-        if wants_reply and getpid() == pid and (done := write(data, reply)) < len(reply):
-            write_all(data, memoryview(reply)[done:])
+        if wants_reply and getpid() == pid:
+            write_message(data, reply)
     except SystemExit as exit:
         if isinstance(exit.code, int):
             status = exit.code & 0xFF

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-from .._engine.lifecycle import Lifecycle
-from .._engine.start import start, until_started
-from .._io.routes import Routes
-from .._loops.monitor import Monitor, Task, can_await
-from .._loops.reactor import Reactor
+from ..._engine.lifecycle import Lifecycle
+from ..._engine.start import start, until_started
+from ..._kernel.forked import ServerLost
+from ..._loops.current import current_loop
+from ..._loops.line import Line
+from ..._loops.monitor import Monitor, Task, can_await
+from ..._loops.reactor import Reactor
 from .link import Link
-from .request import Request, ServerLost
+from .request import Request
 
 Opener: TypeAlias = Callable[[Link], Awaitable[None]]
 TimeLeft: TypeAlias = Callable[[], float | None]
@@ -33,8 +34,14 @@ class Session:
         self.owner = os.getpid()
         self._opener = opener
         self._monitor = Monitor(loop)
-        self._line: OrderedDict[Monitor, None] = OrderedDict()  # the calls that wait to be sent
+        self._sending = Line(loop, [True])  # Calls wait here, and hold no descriptor meanwhile.
         self._lifecycles: set[Lifecycle] = set()
+
+    def check_caller(self) -> None:
+        if self.owner != os.getpid():
+            raise RuntimeError("this ForkServer belongs to the process that forked this one")
+        if current_loop().native is not self.loop.native:
+            raise RuntimeError("this ForkServer belongs to another event loop")
 
     async def open(self) -> Link:
         """Replaces the link. If that fails or is cut short, nothing is left."""
@@ -52,26 +59,27 @@ class Session:
 
     # ---- Starting a child
 
-    async def start(
-        self, monitor: Monitor, request: Request, routes: Routes, time_left: TimeLeft
-    ) -> Lifecycle | None:
-        """Returns when the function begins, or the time is up: None if it was not even sent."""
+    async def start(self, request: Request, time_left: TimeLeft = lambda: None) -> Lifecycle | None:
+        """Returns when the child is set up, or the time is up: None if it was not even sent."""
         for pause in _RETRY_PAUSES:
             try:
-                return await self._start_once(monitor, request, routes, time_left)
+                return await self._start_once(request, time_left)
             except ServerLost:
                 request.close()
             left = time_left()
-            await monitor.sleep(pause if left is None else min(pause, left))
-        return await self._start_once(monitor, request, routes, time_left)
+            await request.monitor.sleep(pause if left is None else min(pause, left))
+        return await self._start_once(request, time_left)
 
-    async def _start_once(
-        self, monitor: Monitor, request: Request, routes: Routes, time_left: TimeLeft
-    ) -> Lifecycle | None:
-        if (link := await self._link_with_room(time_left)) is None:
+    async def _start_once(self, request: Request, time_left: TimeLeft) -> Lifecycle | None:
+        if not await self._sending.take(time_left()):
             return None
-        request.aim(link, monitor)
-        lifecycle = await start(monitor, request.command, routes, launcher=request)
+        try:
+            if (link := await self._link_with_room(time_left)) is None:
+                return None
+            monitor, launcher = request.monitor, link.launcher_for(request)
+            lifecycle = await start(monitor, request.command, request.routes, launcher=launcher)
+        finally:
+            self._sending.give_back(True)
         self._lifecycles.add(lifecycle)
         lifecycle.observe(self._forget_if_over)
         await until_started(lifecycle, time_left())
@@ -84,21 +92,6 @@ class Session:
                 self._monitor.notify()
 
     async def _link_with_room(self, time_left: TimeLeft) -> Link | None:
-        """Calls wait here in order, and hold no descriptor meanwhile."""
-        if not (self._line or self._closing) and self._link is not None and self._link.has_room():
-            return self._link
-        turn = Monitor(self.loop)
-        self._line[turn] = None
-        try:
-            if not await turn.until_within(lambda: next(iter(self._line)) is turn, time_left()):
-                return None
-            return await self._at_the_head(time_left)
-        finally:
-            del self._line[turn]
-            if self._line:
-                next(iter(self._line)).notify()
-
-    async def _at_the_head(self, time_left: TimeLeft) -> Link | None:
         while not self._closing:
             link = self._link
             if link is None or (has_room := link.has_room()) is None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 
-from . import handshake, wire
-from .address import Listener, peer_pid
-from .events import Events
-from .handshake import AuthenticationError, Handshake
+from ..._kernel import serving, sockets
+from ..protocol import handshake
+from ..protocol.address import Listener, peer_pid
+from ..protocol.handshake import AuthenticationError, Handshake
 
 _PAUSE = 0.05
 
@@ -21,14 +20,19 @@ class _Stranger:
         self.answer = b""
 
 
-class Door:
-    def __init__(self, events: Events, listener: Listener, key: bytes) -> None:
-        self._events = events
-        self._listener = listener
+class Admission:
+    def __init__(self, address: str, key: bytes) -> None:
+        self._listener = Listener(address)
         self._key = key
         self._strangers: dict[int, _Stranger] = {}  # the oldest first
         self._reopens_at: float | None = None
-        events.watch(listener.socket.fileno(), self._accept)
+        serving.watch(self._listener.socket.fileno())
+
+    def on_readable(self, fd: int) -> None:
+        if fd in self._strangers:
+            self._hear(fd)
+        else:
+            self._accept()
 
     def _accept(self) -> None:
         try:
@@ -36,15 +40,15 @@ class Door:
         except BlockingIOError:
             return
         except OSError:  # We are out of descriptors, and it would stay readable.
-            self._events.unwatch(self._listener.socket.fileno())
+            serving.unwatch(self._listener.socket.fileno())
             self._reopens_at = time.monotonic() + _PAUSE
             return
         with connection:
             try:
                 connection.setblocking(False)
                 ours = Handshake(self._key, server_pid=os.getpid(), client_pid=peer_pid(connection))
-                wire.send(fd := connection.fileno(), ours.challenge())
-                self._events.watch(fd, functools.partial(self._hear, fd))
+                sockets.send(fd := connection.fileno(), ours.challenge())
+                serving.watch(fd)
             except (AuthenticationError, OSError):
                 return
             connection.detach()
@@ -60,16 +64,16 @@ class Door:
             stranger.answer += chunk
             if chunk and len(stranger.answer) < handshake.ANSWER_SIZE:
                 return
-            wire.send(fd, stranger.handshake.confirm(stranger.answer))
+            sockets.send(fd, stranger.handshake.confirm(stranger.answer))
         except (AuthenticationError, OSError):
             self._drop(fd)
         else:
             del self._strangers[fd]
-            self._events.admit(fd)
+            serving.admit(fd)
 
     def _drop(self, fd: int) -> None:
         del self._strangers[fd]
-        self._events.close(fd)
+        serving.drop(fd)
 
     def keep_time(self) -> float | None:
         """Does what is due. Returns the seconds until it has to be called again."""
@@ -81,11 +85,11 @@ class Door:
             if now < self._reopens_at:
                 return self._reopens_at - now
             self._reopens_at = None
-            self._events.watch(self._listener.socket.fileno(), self._accept)
+            serving.watch(self._listener.socket.fileno())
         return next((stranger.deadline - now for stranger in self._strangers.values()), None)
 
     def close(self) -> None:
         for fd in list(self._strangers):
             self._drop(fd)
-        self._events.unwatch(self._listener.socket.fileno())
+        serving.unwatch(self._listener.socket.fileno())
         self._listener.close()

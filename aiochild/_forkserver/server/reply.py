@@ -1,33 +1,19 @@
-"""The child's half of pickling: it loads the call, and dumps the value or the exception.
-
-A reply is the pickled value. Or it is `ERROR`, the exception's text, and the exception.
-"""
+"""The child's half of pickling: it loads the call, and dumps the value or the exception."""
 
 from __future__ import annotations
 
 from _pickle import PicklingError, UnpicklingError, dumps, loads
 from sys import modules
 
+from ..protocol.outcomes import ERROR, Unpicklable, summary
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-ERROR = b"!"  # No pickle begins with this.
-
 _PROTOCOL = 5
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-
-
-class Unpicklable(PicklingError, TypeError):
-    """`pickle` raises either, depending on the object."""
-
-
-def summary(error: BaseException) -> str:
-    try:
-        return f"{type(error).__qualname__}: {error}".removesuffix(": ")
-    except Exception:
-        return type(error).__qualname__
 
 
 def _trace(error: BaseException) -> str:
