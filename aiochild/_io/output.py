@@ -77,10 +77,11 @@ class Output(Pipe):
         return capture
 
     def _take_over(self, capture: Capture, lines: LineSink | None) -> Capture:
+        held = self._held()  # The new capture may keep only a part of it.
         if self.capture is not None and self.capture.settings == capture.settings:
             capture = self.capture
         elif self.is_piped:
-            capture.write(self._held())
+            capture.write(held)
             if self._unread is not None:
                 capture.omitted += self._unread.dropped
                 self._drop_taker()
@@ -89,7 +90,7 @@ class Output(Pipe):
         capture.is_full = False
         if lines is not self.lines:
             if lines is not None:
-                if earlier := self._held() if self.lines is None else self.lines.give_back():
+                if earlier := held if self.lines is None else self.lines.give_back():
                     lines.write(earlier)
                 if not self.is_open:
                     lines.end()

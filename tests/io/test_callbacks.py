@@ -8,8 +8,8 @@ import anyio
 import pytest
 
 import aiochild
-from aiochild import ChildTimeout, run, shell
-from tests.support import SLOWDOWN, everywhere, on_time, python
+from aiochild import PIPE, ChildTimeout, run, shell
+from tests.support import SLOWDOWN, eventually, everywhere, on_time, python
 
 pytestmark = everywhere
 
@@ -111,3 +111,11 @@ async def test_memory_stays_bounded():
 async def test_an_endless_line_is_an_error():
     with pytest.raises(aiochild.OutputLimitExceeded, match="line longer"):
         await run(["cat", "/dev/zero"], on_stdout=len, max_output=10)
+
+
+async def test_lines_that_were_read_ahead_are_not_cut_to_max_output():
+    chunks, lines = [], []
+    async with aiochild.spawn(["printf", r"a\nb\nc\n"], stdout=[PIPE, chunks.append]) as child:
+        await eventually(lambda: chunks)
+        result = await child.collect(on_stdout=lines.append, max_output=2, keep="head")
+    assert (result.stdout, len(lines)) == (b"a\n", 3)
