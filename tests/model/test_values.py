@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import dataclasses
 import pickle
 import resource
 import signal
@@ -136,3 +137,36 @@ def test_messages_escape_control_characters_and_keep_the_last_lines():
     assert message.replace("\n", "").isprintable()
     assert "\n  100\n" in message and "\n  50\n" not in message
     assert message.endswith(r"\x1b[2Jboom\xff")
+
+
+def test_a_copy_of_a_result_or_an_error_is_faithful():
+    command = shell("echo $KEY; exit 1", extra_env={"KEY": SECRET})
+    with pytest.raises(aiochild.ChildFailed) as info:
+        aiochild.run_sync(command)
+    for twin in (copy.copy, copy.deepcopy):
+        assert twin(info.value.result) == twin(info.value).result == info.value.result
+        assert twin(info.value.result).command == command
+
+
+def test_a_result_can_be_made_by_hand():
+    result = aiochild.Result(["git", "push"], 1, -9, b"", b"denied\n", 0.5, None)
+    assert (result.command, result.returncode.signal) == (Command(["git", "push"]), 9)
+    with pytest.raises(aiochild.ChildFailed, match=r"`git push` was killed by SIGKILL.*\n  denied"):
+        result.check()
+    assert dataclasses.replace(result, returncode=0).ok
+    assert pickle.loads(pickle.dumps(result)) == result
+    with pytest.raises(aiochild.ChildTimeout):
+        aiochild.Result(["a"], 1, 0, b"", b"", 1, None, timed_out=True).check()
+    with pytest.raises(TypeError, match="returncode"):
+        aiochild.Result(["a"], 1, "0", b"", b"", 1, None)
+
+
+def test_the_keywords_that_type_checkers_know_are_the_options():
+    keywords = set(aiochild.CommandOptions.__annotations__)
+    with pytest.raises(TypeError) as info:
+        Command(["a"], nonsense=1)
+    assert set(str(info.value).partition("options are ")[2].split(", ")) == keywords
+    for name in aiochild.RunOptions.__annotations__.keys() - keywords:
+        with pytest.raises(Exception) as info:
+            aiochild.run_sync(["false"], **{name: object()})
+        assert "unknown option" not in str(info.value)
