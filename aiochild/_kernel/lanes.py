@@ -11,6 +11,7 @@ their own pipes make the table big.
 from __future__ import annotations
 
 import os
+import time
 
 from . import fds, features
 from .native import ffi, lib
@@ -18,8 +19,10 @@ from .native import ffi, lib
 _COUNT = 8
 _CROWD = 4  # Lanes come with this many live children, and go when at most one is left.
 _HEADROOM = 64
+_SHORTAGE = 1.0  # how long they stay away once they have had to give way
 
 _reserved = False
+_shut_until = 0.0
 
 bursts: set[int] = set()  # of spawns that wait for their turn, which make a crowd too
 
@@ -56,7 +59,7 @@ class Lane:
 
 
 def take(live_children: int) -> Lane | None:
-    if not _all and (live_children >= _CROWD or bursts):
+    if not _all and (live_children >= _CROWD or bursts) and time.monotonic() > _shut_until:
         _open()
     return free.pop() if free else None
 
@@ -68,6 +71,12 @@ def close_spare() -> bool:
     while free:
         free[-1].close()
     return True
+
+
+def _give_way() -> bool:
+    global _shut_until
+    _shut_until = time.monotonic() + _SHORTAGE
+    return close_spare()
 
 
 def reserve_descriptors() -> None:
@@ -109,4 +118,4 @@ def _forget() -> None:
 
 
 fds.after_fork.append(_forget)
-fds.dispensers.append(close_spare)
+fds.dispensers.append(_give_way)

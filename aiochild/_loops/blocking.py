@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Generator
 from functools import partial
 from typing import Any, TypeVar
 
+from .._kernel import signal_mask
 from .interface import Callback, OnDone, Test, Work
 from .reactor import Owner, Reactor
 
@@ -52,22 +53,31 @@ class BlockingLoop(Reactor):
         self._runnable[main] = None
         try:
             while True:
-                for task in list(self._runnable):
-                    try:
-                        self._step(task)
-                    except StopIteration as stop:
-                        value: T = stop.value
-                        return value
                 try:
+                    for task in list(self._runnable):
+                        self._step_main(main) if task is main else self._step(task)
                     self._wait()
-                except BaseException as error:  # from a signal handler
-                    main.interruption = error
+                except StopIteration as stop:
+                    value: T = stop.value
+                    return value
+                except BaseException as error:
+                    if coroutine.cr_frame is None:  # type: ignore[attr-defined]
+                        raise
+                    main.interruption = error  # It came from a signal handler.
                     self._runnable[main] = None
         finally:
             self.end()
             coroutine.close()
             while self._tasks:
                 self._tasks.pop().coroutine.close()
+
+    def _step_main(self, main: _Task) -> None:
+        """It runs no code of the user's, and never for long, so signals can wait for its await."""
+        mask = signal_mask.swap(signal_mask.ALL)
+        try:
+            self._step(main)
+        finally:
+            signal_mask.swap(mask)
 
     def _step(self, task: _Task) -> None:
         del self._runnable[task]

@@ -201,6 +201,7 @@ int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
 int ac_signal_fd(uint64_t signals);
 void ac_close(int fd);
+uint64_t ac_swap_signal_mask(uint64_t mask);
 int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
 

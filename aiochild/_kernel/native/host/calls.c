@@ -51,6 +51,13 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result)
     return 1;
 }
 
+uint64_t ac_swap_signal_mask(uint64_t mask)
+{
+    uint64_t previous = 0;
+    ac_set_signal_mask(mask, &previous);
+    return previous;
+}
+
 void ac_close(int fd)
 {
     RAW(SYS_close, fd);
