@@ -218,3 +218,20 @@ async def test_closing_a_child_under_a_collect_is_a_cut():
         await anyio.wait_all_tasks_blocked()
         child.kill()
     assert results[0].truncated
+
+
+@pytest.mark.parametrize("backend", ["clone"], indirect=True)
+@pytest.mark.parametrize("pause", [0.02, 60], ids=["finishes", "hangs"])
+async def test_a_line_whose_callback_a_cancellation_cut_into_arrives_once(pause):
+    lines = []
+
+    async def first(line):
+        scope.cancel()
+        await anyio.sleep(pause)
+        lines.append(line.decode())
+
+    async with spawn(["printf", r"a\né\nc"], stdout=PIPE) as child:
+        with anyio.CancelScope() as scope:
+            await child.collect(on_stdout=first)
+        result = await child.collect(on_stdout=lines.append, text=True)
+    assert (lines, result.stdout) == (["a", "é", "c"], "a\né\nc")

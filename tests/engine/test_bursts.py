@@ -1,13 +1,11 @@
 """Many spawns at once, and what the rest of the host sees meanwhile."""
 
-import fcntl
-
 import anyio
 import pytest
 
 import aiochild
 from aiochild import PIPE, run, spawn
-from tests.support import everywhere
+from tests.support import everywhere, in_host
 from tests.support.processes import children
 
 pytestmark = everywhere
@@ -51,18 +49,25 @@ async def test_a_crowds_lanes_go_when_it_does(nothing_leaks, backend):
         assert (during, sockets()) == (before + 16, before)
 
 
-async def test_a_lock_that_the_host_lets_go_during_a_spawn_is_free(tmp_path):
-    await run(["true"])
-    busy = 0
-    for _ in range(20):
-        async with anyio.create_task_group() as group:
-            with open(tmp_path / "lock", "w") as file:
+def test_a_lock_that_the_host_lets_go_during_a_spawn_is_free(tmp_path):
+    """On one CPU, with us first in line, the child runs only if the spawn waits for it."""
+    code = f"""
+        import fcntl
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        async def is_busy():
+            with open({str(tmp_path / "lock")!r}, "w") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                group.start_soon(run, ["true"])
-                await anyio.lowlevel.checkpoint()
-            with open(tmp_path / "lock") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    busy += 1
-    assert busy < 10  # A spawn waits only so long for a child that gets no CPU.
+                running = asyncio.create_task(run(["true"]))
+                await asyncio.sleep(0)
+            with open(file.name) as again:
+                try: fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError: return True
+                finally: await running
+            return False
+        async def main():
+            await run(["true"])
+            print(sum([await is_busy() for _ in range(40)]))
+        go(main)
+    """
+    assert int(in_host(code)) <= 8  # A spawn waits only so long for a child that gets no CPU.

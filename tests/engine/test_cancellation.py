@@ -1,6 +1,7 @@
 """However and whenever a call is cancelled, nothing is left."""
 
 import asyncio
+import io
 import itertools
 import os
 import time
@@ -61,6 +62,21 @@ async def use_many():
 async def use_supervise():
     async with aiochild.supervise(["sleep", "60"], ready=lambda child: True) as service:
         await service.restart()
+
+
+async def use_targets():
+    await run(["cat"], stdin=io.BytesIO(b"a"), stdout=[PIPE, lambda chunk: anyio.sleep(0)])
+
+
+async def use_expect():
+    async with spawn(["echo", "a"], stdout=[PIPE, io.StringIO()]) as child:
+        await child.stdout.expect("a", timeout=60)
+
+
+async def use_a_service_with_output():
+    options = {"ready": aiochild.when_output("a"), "on_stdout": len, "on_exit": repr}
+    async with aiochild.supervise(shell("echo a; exec sleep 60"), **options):
+        pass
 
 
 USES = [use for name, use in list(globals().items()) if name.startswith("use_")]

@@ -1,5 +1,6 @@
 """Pseudo-terminals, and a host that has a terminal of its own."""
 
+import shutil
 import signal
 
 import anyio
@@ -77,3 +78,31 @@ async def test_a_host_with_a_terminal_shares_it_only_when_asked():
         go(main)
     """
     assert (await run(host_argv(code), pty=True, check=False)).stdout == b"fine\r\n"
+
+
+@pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+async def test_the_hosts_terminal_is_put_back_after_a_child_that_we_killed_and_no_other():
+    code = """
+        import termios
+        def state(): return termios.tcgetattr(0)[3], os.tcgetpgrp(0)
+        async def kill_once_it_has_changed(command, **options):
+            async with spawn(command, grace=0, **options) as child:
+                while state()[0] == before[0]: await anyio.sleep(0.005)
+                await child.stop()
+            assert state() == before
+        async def main():
+            bash = ["bash", "--norc", "-i"]
+            await kill_once_it_has_changed(bash, stdin=None, env={"TERM": "xterm"})
+            prompt = shell("exec </dev/tty; stty -echo; exec sleep 60", contain="process")
+            await kill_once_it_has_changed(prompt)
+            async with spawn(["sleep", "60"], contain="process") as bystander:
+                await run(["stty", "-echo"], stdin=None)
+                await bystander.stop()
+            assert state() != before
+            print("fine")
+        before = state()
+        go(main)
+    """
+    async with spawn(host_argv(code), pty=True) as host:
+        assert (await host.stdout.read()).endswith(b"fine\r\n")

@@ -1,0 +1,153 @@
+"""A service's output, its `on_exit`, and the ready-made checks."""
+
+import errno
+import io
+import re
+import socket
+
+import anyio
+import pytest
+
+import aiochild
+from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
+from tests.support import eventually, in_host, on_time, python
+
+pytestmark = pytest.mark.anyio
+
+POLITE = shell("trap 'echo bye; exit' TERM; echo up; while :; do sleep 0.01; done")
+LISTENER = """
+    import ast, socket, sys, time
+    address = ast.literal_eval(sys.argv[1]); time.sleep(0.05)
+    server = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+    server.bind(address); server.listen(); time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize("leave_by", ["the end", "an error", "a cancellation"])
+async def test_lines_come_from_every_start_and_through_the_shutdown(leave_by):
+    events, copy = [], io.StringIO()
+
+    async def on_exit(result):
+        await anyio.sleep(0.001)
+        events.append(result.stopped_by)
+
+    options = {"on_stdout": events.append, "on_exit": on_exit, "stdout": copy, "stderr": DEVNULL}
+    with (
+        anyio.CancelScope() as scope,
+        pytest.raises(KeyError) if leave_by == "an error" else io.StringIO(),
+    ):
+        async with supervise(POLITE, ready=when_output("up"), text=True, **options) as service:
+            await service.restart()
+            if leave_by == "an error":
+                raise KeyError
+            if leave_by == "a cancellation":
+                scope.cancel()
+                await service.wait()
+    assert events == ["up", "bye", "request"] * 2 and copy.getvalue() == "up\nbye\n" * 2
+
+
+def test_inherited_output_is_searched_and_still_shown_but_a_callback_replaces_it():
+    code = """
+        async def main():
+            command, ready = shell("echo up; echo after"), aiochild.when_output(b"up")
+            async with aiochild.supervise(command, ready=ready) as service: await service.wait()
+            async with aiochild.supervise(command, on_stdout=print) as service: await service.wait()
+        go(main)
+    """
+    assert in_host(code) == "up\nafter\nb'up'\nb'after'\n"
+
+
+async def test_when_output_looks_at_either_stream_and_takes_nothing_from_it():
+    command = shell("printf 'port 8' >&2; sleep 0.02; printf 0. >&2; exec sleep 60")
+    async with supervise(
+        command, ready=when_output(re.compile(r"port \d+\.")), stderr=PIPE
+    ) as service:
+        assert await service.child.stderr.receive() == b"port 80."
+    with pytest.raises(aiochild.ChildFailed, match=r"before it was ready.*\n  no"):
+        async with supervise(shell("echo no >&2"), ready=when_output("up"), stderr=PIPE):
+            pass
+
+
+async def test_a_chatty_service_never_freezes_and_a_reader_misses_nothing():
+    results, flood = [], shell("seq 500000; seq 500000 >&2; echo last >&2")
+    with on_time():
+        async with supervise(flood, stdout=PIPE, stderr=PIPE, on_exit=results.append) as service:
+            numbers = [int(line) async for line in service.child.stdout.lines()]
+            assert await service.wait() == 0
+    assert numbers == list(range(1, 500001))
+    assert results[0].truncated and results[0].stderr.endswith(b"500000\nlast\n")
+    assert len(results[0].stderr) < 2 * 2**20 < results[0].stderr_size
+
+
+async def test_a_ready_check_that_reads_lines_is_not_paced():
+    async def ready(child):
+        return await child.stdout.receive_until(b"\n") == b"600"  # a minute, at ten a second
+
+    with on_time():
+        async with supervise(shell("seq 600; exec sleep 60"), ready=ready, stdout=PIPE):
+            pass
+
+
+async def test_never_means_never_and_ok_codes_are_no_failure():
+    results = []
+    async with supervise(["false"], restart="never", on_exit=results.append) as service:
+        assert (await service.wait(), service.restarts) == (1, 0)
+    async with supervise(["false"], ok_codes=[1], on_exit=results.append) as service:
+        assert (await service.wait(), service.restarts) == (1, 0)
+    assert [(each.ok, each.stopped_by) for each in results] == [(False, None), (True, None)]
+
+
+@pytest.mark.parametrize("option", ["on_stdout", "stdout", "on_exit"])
+@pytest.mark.parametrize("waits", [True, False])
+async def test_a_callback_that_raises_ends_the_supervision_and_is_heard_once(option, waits):
+    command = shell("sleep 0.02; echo up" + "; exec sleep 60" * (option != "on_exit"))
+    with on_time(), pytest.raises(ZeroDivisionError) if not waits else io.StringIO():
+        async with supervise(command, restart="always", **{option: lambda _: 1 / 0}) as service:
+            if waits:
+                with pytest.raises(ZeroDivisionError):
+                    await service.wait()
+            await eventually(lambda: service.child.returncode is not None)
+    assert service.restarts == 0
+
+
+async def test_a_stalled_callback_does_not_keep_the_block_from_being_left():
+    with on_time():
+        options = {"on_stdout": lambda line: anyio.sleep(60), "stderr": DEVNULL, "grace": 0}
+        async with supervise(POLITE, ready=when_output("up"), **options):
+            pass
+
+
+@pytest.mark.parametrize("kind", ["port", "name", "path"])
+async def test_when_listening(kind, address_folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = str(address_folder / "socket") if kind == "path" else probe.getsockname()
+    if kind == "path":
+        ready = when_listening(address)
+    else:
+        ready = when_listening(address[1], *["localhost"] * (kind == "name"))
+    async with supervise(python(LISTENER, repr(address)), ready=ready):
+        with socket.socket(socket.AF_UNIX if kind == "path" else socket.AF_INET) as client:
+            client.connect(address)
+        with pytest.raises(OSError) as info:
+            async with supervise(["touch", address_folder / "ran"], ready=ready):
+                pass
+    assert info.value.errno == errno.EADDRINUSE and not (address_folder / "ran").exists()
+
+
+@pytest.fixture
+def address_folder(tmp_path_factory):
+    """With a path short enough for a socket."""
+    return tmp_path_factory.mktemp("s")
+
+
+def test_bad_arguments_are_refused_at_once():
+    for attempt, words in [
+        (lambda: when_output(""), "pattern"),
+        (lambda: when_listening(0), "port_or_path"),
+        (lambda: when_listening("/a", host="::1"), "host"),
+        (lambda: supervise(["a"], on_exit=5), "on_exit"),
+        (lambda: supervise(["a"], keep="tail"), "keep"),
+        (lambda: supervise(["a"], on_stderr=print, stderr=aiochild.STDOUT), "on_stderr"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            attempt()
