@@ -14,16 +14,14 @@ async def main() -> None:
         "PYTHONSTARTUP": None,
         "PYTHON_HISTORY": "/dev/null",
     }
-    async with (
-        asyncio.timeout(30),
-        aiochild.spawn([sys.executable, "-q", "-i"], pty=True, extra_env=plain) as child,
-    ):
+    terminal = aiochild.Pty(echo=False)
+    async with aiochild.spawn([sys.executable, "-q", "-i"], pty=terminal, extra_env=plain) as child:
         assert child.stdin and child.stdout
-        await child.stdout.receive_until(b">>> ")
+        await child.stdout.expect(">>> ", timeout=30)
         for expression in ("6 * 7", "__import__('sys').stdin.isatty()"):
             await child.stdin.send(f"{expression}\n".encode())
-            screen = await child.stdout.receive_until(b">>> ")  # the echo, then the answer
-            print(f"{expression} = {screen.splitlines()[-1].decode()}")
+            prompt = await child.stdout.expect(">>> ", timeout=30)
+            print(f"{expression} = {prompt.string[: prompt.start()].strip()}")
         await child.stdin.send(b"exit()\n")
         print(f"python {(await child.wait()).describe()}")
 

@@ -13,16 +13,19 @@ from tests.support import ROOT, SLOWDOWN
 
 # What each example has to print.
 EXPECTED = {
+    "agent_shell": r"hello\n\[exit 0.* bytes omitted .*\n1000000\n.*Permission denied\n\[exit 1"
+    r".*stopped sleep, which.*thinking\n\[stopped by timeout",
     "anyio_task_group": r"\Ahare won\n\Z",
     "asyncio_app": "one: " + hashlib.sha256(b"one\n").hexdigest()[:16],
     "backup": r"sha256 [0-9a-f]{64}",
     "bounded_function": r"factor is 179951\n.*gave up after 1 s",
     "bounded_runner": r"code 0.*timed out, after printing 'stuck\\n'.*too much.*code 3",
-    "ci_runner": r"test \| 1 failed.*lint: passed\ntest: failed with 1\ndocs: hung",
+    "ci_runner": r"test \| 1 failed.*lint: passed at attempt 1\nfetch: passed at attempt 2\n"
+    r"test: failed at attempt 2\ndocs: hung",
     "json_lines_client": r"\[0, 2, 4, 6, 8\]",
     "judge": r"accepted.*wrong answer.*code 1.*wall t.*CPU t.*memory l.*process l.*output l",
+    "procfile_runner": r"all are up\n.*worker \| draining\n.*web    \| ended with -15\n\Z",
     "python_on_a_pty": r"= 42\n.*= True\npython exited with code 0",
-    "supervised_server": r"200 OK.*200 OK\nrestarts: 1",
     "tour": r"b'started\\n' kept.*says 42.*271 numbers.*500 children",
     "trio_nursery": r"hello, .*hello, .*killed by SIGTERM",
 }
