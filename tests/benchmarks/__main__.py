@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import aiochild
-from tests.benchmarks import command_line, confinement, forkserver
+from tests.benchmarks import command_line, confinement, forkserver, targets
 from tests.benchmarks.comparisons import COMPARISONS
 from tests.benchmarks.rounds import medians
 
@@ -26,7 +26,7 @@ def measure(options, comparison, cases, repeat=1):
 
 
 def main():
-    names = [*COMPARISONS, "command_line", "confinement", "fork_server"]
+    names = [*COMPARISONS, "targets", "command_line", "confinement", "fork_server"]
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("--rounds", type=int, default=5)
@@ -45,7 +45,8 @@ def main():
         if name in options.only:
             for row in compare(partial(measure, options, name)):
                 print(f"| {' | '.join(row)} |", flush=True)
-    for name, module in (("command_line", command_line), ("confinement", confinement)):
+    for module in (targets, command_line, confinement):
+        name = module.__name__.rpartition(".")[2]
         for row in module.rows(options.rounds) if name in options.only else ():
             print(f"| {' | '.join(row)} |", flush=True)
     if "fork_server" in options.only:

@@ -4,6 +4,7 @@ A row is the work, our figure, the peers' figures, and what follows from them.
 """
 
 import importlib.util
+import os
 
 PEERS = ("asyncio", "uvloop", "trio", "anyio")
 DESCRIPTORS = (0, 1000, 2500, 5000, 10_000)
@@ -29,9 +30,29 @@ def against(found, ours, unit="µs", peers=PEERS):
     return show(own, unit), listed, ", ".join(ratios)
 
 
+def beside_own(found, name, base, what):
+    """The three cells that compare one of our cases with another."""
+    share = found[base]["µs"] / found[name]["µs"]
+    return show(found[name]["µs"], "µs"), "", f"{share:.2f}x {what}"
+
+
 def one_at_a_time(measure):
-    found = measure(each(("aiochild", *PEERS), job="spawns", width=1, count=500), repeat=3)
+    job = {"job": "spawns", "width": 1, "count": 500}
+    ours = {"who": "aiochild", **job}
+    found = measure(
+        {
+            "env": {**ours, "variables": 100},
+            "extra_env": {**ours, "extra_env": {"EXTRA": "1"}},
+            **each(("aiochild", *PEERS), **job),
+        },
+        repeat=3,
+    )
     yield "One at a time", *against(found, "aiochild")
+    yield "... the parent's CPU time", *against(found, "aiochild", "µs CPU")
+    yield "... with an `env` of 100 variables", *beside_own(found, "env", "aiochild", "a plain run")
+    yield "... with `extra_env`", *beside_own(found, "extra_env", "aiochild", "a plain run")
+    count = measure(each(["aiochild"], job="calls"))["aiochild"]["calls"]
+    yield "... aiochild's own Python calls", f"{count:.0f}", "", ""
 
 
 def sixteen_at_a_time(measure):
@@ -41,22 +62,36 @@ def sixteen_at_a_time(measure):
         others.append("processkit")
     found = measure(
         {
-            **{name: {**ours, "backend": name} for name in ("vfork", "clone", "clone3")},
-            **each((*PEERS, *others), job="spawns", width=16),
+            "vfork": {**ours, "backend": "vfork"},
             "tree": {**ours, "contain": "tree"},
+            **each(("aiochild", *PEERS, *others), job="spawns", width=16),
         },
         repeat=2,
     )
-    yield "16 at a time", *against(found, "clone3")
-    for backend in ("clone", "vfork"):
-        own, _, ratios = against(found, backend)
-        yield f"... on the `{backend}` backend", own, "", ratios
+    yield "16 at a time", *against(found, "aiochild")
+    yield "... the parent's CPU time", *against(found, "aiochild", "µs CPU")
     yield "... on trio", *against(found, "aiochild on trio", peers=["trio"])
     yield "... `install()`, unchanged asyncio code", *against(found, "install()", peers=["asyncio"])
-    share = found["clone3"]["µs"] / found["tree"]["µs"]
-    yield '... `contain="tree"`', show(found["tree"]["µs"], "µs"), "", f"{share:.2f}x our default"
+    yield '... `contain="tree"`', *beside_own(found, "tree", "aiochild", "a plain run")
+    own, _, ratios = against(found, "vfork")
+    yield "... without pidfds, on the `vfork` backend", own, "", ratios
     for name in others[2:]:
-        yield f"... beside {name}", *against(found, "clone3", peers=[name])
+        yield f"... beside {name}", *against(found, "aiochild", peers=[name])
+
+
+def as_in_docker(measure):
+    names = ("aiochild", "aiochild on trio", *PEERS)
+    found = measure(each(names, job="spawns", width=16, filtered=True), repeat=2)
+    yield "16 at a time with `clone3` filtered, as in Docker", *against(found, "aiochild")
+    yield "... on trio", *against(found, "aiochild on trio", peers=["trio"])
+
+
+def another_user(measure):
+    if os.geteuid() == 0:
+        job = {"who": "aiochild", "job": "spawns", "width": 1, "count": 400, "user": 65534}
+        found = measure({"small": job, "large": {**job, "resident": 2048}}, repeat=2)
+        work = "One at a time with `user`, from a parent of 2 GiB"
+        yield work, *beside_own(found, "large", "small", "that from a small one")
 
 
 def many_descriptors(measure):
@@ -120,8 +155,6 @@ def latency(measure):
     ):
         found = measure(each(("aiochild", *PEERS[:2]), job=job))
         yield work, *against(found, "aiochild", "ms", PEERS[:2])[:2], ""
-    own = measure(each(["aiochild"], job="importing"))["aiochild"]["ms"]
-    yield "`import aiochild` after `import asyncio`", show(own, "ms"), "", ""
 
 
 COMPARISONS = {
@@ -129,6 +162,8 @@ COMPARISONS = {
     for function in (
         one_at_a_time,
         sixteen_at_a_time,
+        as_in_docker,
+        another_user,
         many_descriptors,
         large_parent,
         crowd,

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import resource
+import runpy
 import sys
 import time
 from contextlib import suppress
@@ -40,8 +41,12 @@ async def repeat(who, function, count, width):
     return time.perf_counter() - began
 
 
-async def spawns(who, width, count=2000, descriptors=0, resident=0, moved=False, **options):
+async def spawns(
+    who, width, count=2000, descriptors=0, resident=0, moved=False, variables=0, **options
+):
     argv = TRUE
+    if variables:
+        options["env"] = {f"VARIABLE_{n}": "a value of some length" for n in range(variables)}
     if moved:
         argv = ["true"]
         options.update(cwd="/usr", env={**os.environ, "PATH": "/usr/bin:/bin"})
@@ -54,7 +59,25 @@ async def spawns(who, width, count=2000, descriptors=0, resident=0, moved=False,
             ballast[offset] = 1
         job = partial(who.run, argv, 30, **options)
         await repeat(who, job, count // 20, width)
-        return {"µs": await repeat(who, job, count, width) / count * 1e6}
+        before = time.process_time()
+        seconds = await repeat(who, job, count, width)
+        return {"µs": seconds / count * 1e6, "µs CPU": (time.process_time() - before) / count * 1e6}
+
+
+async def calls(who, count=200):
+    """Our own Python calls in one run. A coroutine counts again each time that it resumes."""
+
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(package):
+            counts[-1] += 1
+
+    package, counts = os.path.dirname(who.aiochild.__file__), []
+    for _ in range(count):
+        counts.append(0)
+        sys.setprofile(note)
+        await who.run(TRUE, 30)
+        sys.setprofile(None)
+    return {"calls": percentile(counts, 0.5)}
 
 
 async def crowd(who, count):
@@ -118,18 +141,9 @@ async def stalls(who, tick=0.001):
     return {"ms": percentile(late, 0.99) * 1e3}
 
 
-def importing():
-    import asyncio  # noqa: F401
-
-    began = time.perf_counter()
-    import aiochild  # noqa: F401
-
-    return {"ms": (time.perf_counter() - began) * 1e3}
-
-
-def measure(job, who, reserve=False, backend=None, **settings):
-    if job == "importing":
-        return importing()
+def measure(job, who, reserve=False, backend=None, filtered=False, **settings):
+    if filtered:  # By path, since its package would load pytest.
+        runpy.run_path("tests/support/seccomp.py")["refuse"]("clone3")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 20_000), hard))
     if backend:
