@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Unpack
 from .._engine.execution import Execution
 from .._engine.schedule import Schedule, check_items, check_limit
 from .._engine.settings import CHECKS, STREAMS, RunOptions, Settings
+from .._io.pipes import Pipe
 from .._io.routes import Fed, Routes
 from .._loops.monitor import Monitor
 from .._model import checks
@@ -34,8 +35,10 @@ class Job:
     ) -> None:
         own: dict[str, Any] = dict(options)
         self._run_options = {name: own.pop(name) for name in (*CHECKS, *STREAMS) if name in own}
-        if text is not None or encoding is not None:
-            self._run_options.update(text=text, encoding=encoding)
+        if text is not None:
+            self._run_options["text"] = text
+        if encoding is not None or (text is not None and not text):
+            self._run_options["encoding"] = encoding
         for name in self._run_options.keys() & CHECKS.keys():
             CHECKS[name](name, self._run_options[name])
         self._command_options = check_options(own)
@@ -98,6 +101,8 @@ class Jobs(Schedule[FinishedJob]):
         self._routes = self._settings.take_routes(options)
         if _is_read_once(self._settings, self._routes):
             raise ValueError("every job gets the same input, so it cannot be an iterator")
+        if retries:
+            _check_repeatable(self._settings, self._routes)
         self._command_options = check_options(options)
         self._retries = retries
         self._fail_fast = fail_fast
@@ -126,8 +131,10 @@ class Jobs(Schedule[FinishedJob]):
                 options.pop(rival, None)
         settings = Settings(options)
         routes = settings.take_routes(options)
-        if self._retries and _is_read_once(settings, routes):
-            raise ValueError("with retries, a job's input must be readable again: not an iterator")
+        if self._retries:
+            _check_repeatable(settings, routes)
+        if self._files:
+            routes = routes.with_one_name_a_file(self._routes.files())
         return _Order(index, item.key, command, settings, routes)
 
     async def _refuse(self, job: FinishedJob) -> FinishedJob:
@@ -195,3 +202,13 @@ class Jobs(Schedule[FinishedJob]):
 
 def _is_read_once(settings: Settings, routes: Routes) -> bool:
     return isinstance(settings.input, (Iterator, AsyncIterator)) or isinstance(routes.stdin, Fed)
+
+
+def _check_repeatable(settings: Settings, routes: Routes) -> None:
+    stdin = routes.stdin
+    is_open_file = isinstance(stdin, int) and stdin >= 0 and routes.terminal_on_stdin() is None
+    if is_open_file or isinstance(stdin, Pipe) or _is_read_once(settings, routes):
+        raise ValueError(
+            "with retries, input and stdin must be readable again: "
+            "give the data or a Path, not an iterator, an open file or a stream"
+        )

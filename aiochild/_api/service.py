@@ -33,7 +33,7 @@ from .child import Child
 from .readiness import Attempt, Readiness
 
 _DYING = 0.1  # A check can fail on a child's death just before we hear of that.
-_UNREAD = 2**20  # what a pipe that nobody reads may hold
+_UNREAD = 16 * 2**20  # what a pipe that nobody reads may hold
 _LAST_WORDS = 1.0  # with `grace`, the time that the output of a child that we stopped has
 
 
@@ -103,9 +103,13 @@ class Service:
         try:
             if self._orders.ready is not None:
                 await self._orders.ready.before_first_start(monitor, self._orders.ready_timeout)
-            await self._start(monitor)
+            if (failure := await self._start(monitor)) is not None:
+                raise failure
         except BaseException as error:
-            await self._shut_down(error)
+            if isinstance(error, Exception) or not hasattr(self, "child"):
+                await self._shut_down(error)
+            else:
+                await self._wind_up(monitor, [], error)
             raise
         self._task = Task(monitor, partial(self._keep_running, monitor))
         return self
@@ -119,29 +123,36 @@ class Service:
         self._is_left = True
         if (monitor := self._monitor) is None or self._owner != os.getpid():
             return
-        if self._lifecycle is not None:
-            self._lifecycle.advance()
-            self._lifecycle.stop(why="request")
         if not self._is_seeing_out:
             self._task.cancel()
-        last = Task(monitor, partial(self._finish, monitor)) if can_await(error) else self._task
-        try:
-            if can_await(error):
-                patience = 2 * (self._orders.command.grace + _LAST_WORDS)
-                await monitor.until_shielded(lambda: last.done, patience)
-        finally:
-            try:
-                await outwait(monitor, [self._task, last], error)
-            finally:
-                self._note_any_error(monitor)
-                await self._shut_down(error)
+        await self._wind_up(monitor, [self._task], error)
         if error is None and not self._error_was_raised:
             self._raise_any_error()
 
-    async def _finish(self, monitor: Monitor) -> None:
-        await monitor.until(lambda: self._task.done)
+    async def _wind_up(
+        self, monitor: Monitor, tasks: list[Task], cause: BaseException | None
+    ) -> None:
+        """Sees the last child out once `tasks` are done, even if we are cancelled."""
+
+        async def finish() -> None:
+            await monitor.until(lambda: all(task.done for task in tasks))
+            if self._lifecycle is not None:
+                await self._see_out(self._lifecycle)
+
         if self._lifecycle is not None:
-            await self._see_out(self._lifecycle)
+            self._lifecycle.advance()
+            self._lifecycle.stop(why="request")
+        last = [Task(monitor, finish)] if can_await(cause) else []
+        try:
+            if last:
+                patience = 2 * (self._orders.command.grace + _LAST_WORDS)
+                await monitor.until_shielded(lambda: last[0].done, patience)
+        finally:
+            try:
+                await outwait(monitor, tasks + last, cause)
+            finally:
+                self._note_any_error(monitor)
+                await self._shut_down(cause)
 
     async def _shut_down(self, cause: BaseException | None) -> None:
         lifecycles = {self._lifecycle, self.child._lifecycle if hasattr(self, "child") else None}
@@ -211,16 +222,15 @@ class Service:
             if self._is_left:
                 return
             requests, self._requests = self._requests, []
-            self._error = failure = None
+            self._error = None
             await self._shut_down(None)
             try:
-                await self._start(monitor)
-            except Exception as error:
-                failure = error
-                await self._shut_down(error)
+                failure = await self._start(monitor)
+            except Exception as error:  # of the user's code
+                self._give_up(failure := error)
+            if failure is not None:
+                await self._shut_down(failure)
                 self._lifecycle = None
-                if not isinstance(error, (ChildError, OSError)):  # a bug in `ready`
-                    self._give_up(error)
             for outcome in requests:
                 outcome.append(failure)
             monitor.notify()
@@ -274,23 +284,33 @@ class Service:
 
     # ---- Starting
 
-    async def _start(self, monitor: Monitor) -> None:
+    async def _start(self, monitor: Monitor) -> Exception | None:
+        """Returns why the child did not get ready, which counts as a death. Raises all else."""
         orders, first = self._orders, not hasattr(self, "child")
         await monitor.loop.raise_if_cancelled()
         began, timeout = time.monotonic(), orders.ready_timeout
         routes = orders.routes.shared(first=first)
-        self._lifecycle = lifecycle = await start(monitor, orders.command, routes, True, timeout)
+        try:
+            lifecycle = await start(monitor, orders.command, routes, True, timeout)
+        except OSError as error:
+            return error
+        self._lifecycle = lifecycle
         self._serve_output(lifecycle)
         child = Child._of(lifecycle)
         attempt = orders.ready and orders.ready.begin(child, orders.settings.encoding)
-        if not await until_started(lifecycle, timeout):
+        try:
+            has_started = await until_started(lifecycle, timeout)
+        except OSError as error:
+            if error is not lifecycle.process.failure:
+                raise
+            return error
+        if not has_started:
             self._breach = Outcome("ready_timeout", timeout)
-            raise ChildTimeout(await self._see_out(lifecycle))
+            return ChildTimeout(await self._see_out(lifecycle))
         self.child = child
         self.restarts += not first
-        if attempt:
-            left = None if timeout is None else max(0, began + timeout - time.monotonic())
-            await self._until_ready(lifecycle, attempt, left)
+        left = None if timeout is None else max(0, began + timeout - time.monotonic())
+        return await self._until_ready(lifecycle, attempt, left) if attempt else None
 
     def _serve_output(self, lifecycle: Lifecycle) -> None:
         settings, monitor, stdio = self._orders.settings, lifecycle.monitor, lifecycle.stdio
@@ -311,8 +331,8 @@ class Service:
 
     async def _until_ready(
         self, lifecycle: Lifecycle, attempt: Attempt, timeout: float | None
-    ) -> None:
-        monitor, errors = lifecycle.monitor, list[BaseException]()
+    ) -> Exception | None:
+        monitor, errors = lifecycle.monitor, list[Exception]()
 
         async def probe() -> None:
             try:
@@ -329,14 +349,21 @@ class Service:
             await outwait(monitor, [task], sys.exception())
             attempt.probe = None
         if errors and not await monitor.until_within(lifecycle.has_ended, _DYING, as_owner=True):
+            if isinstance(errors[0], ChildError):  # The check ran a command, which failed.
+                return errors[0]
             raise errors[0]
         if (died := lifecycle.has_ended()) and not attempt.is_ready:
             lifecycle.stop()
             await drain(lifecycle, _LAST_WORDS)  # Its last output may hold the match.
         if attempt.is_ready:
-            return
+            return None
         self._breach = None if died else Outcome("ready_timeout", self._orders.ready_timeout)
-        result, cause = await self._see_out(lifecycle), errors[0] if errors else attempt.refusal
+        result = await self._see_out(lifecycle)
         if not died:
-            raise ChildTimeout(result) from cause
-        raise ChildFailed(result, f"{lifecycle.status().describe()} before it was ready") from cause
+            failure: Exception = ChildTimeout(result)
+        elif (status := result.returncode) is None:
+            failure = result._error()
+        else:
+            failure = ChildFailed(result, f"{status.describe()} before it was ready")
+        failure.__cause__ = errors[0] if errors else attempt.refusal
+        return failure

@@ -92,7 +92,7 @@ class OutputStream(ByteReceiveStream):
             raise anyio.ClosedResourceError
         _check_loop(self._pipe)
         self._unread = unread = self._pipe.unread()
-        unread.is_in_use = True
+        unread.begin_reading()
         try:
             yield
         finally:

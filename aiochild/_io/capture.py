@@ -91,7 +91,7 @@ class Capture(Sink):
         if encoding is None:
             if keep != "ends":
                 return kept
-            return b"".join((kept[: self._head], _gap(self.omitted).encode(), kept[self._head :]))
+            return b"".join((kept[: self._head], gap(self.omitted).encode(), kept[self._head :]))
         decoder = codecs.getincrementaldecoder(encoding)(errors)
         head = decoder.decode(kept[: self._head])
         omitted, tail = self.omitted + len(decoder.getstate()[0]), kept[self._head :]
@@ -101,10 +101,10 @@ class Capture(Sink):
             decoder.setstate((b"", state))
         else:
             decoder.reset()
-        return head + (_gap(omitted) if keep == "ends" else "") + decoder.decode(tail, final=True)
+        return head + (gap(omitted) if keep == "ends" else "") + decoder.decode(tail, final=True)
 
 
-def _gap(omitted: int) -> str:
+def gap(omitted: int) -> str:
     return f"\n[... {omitted} bytes omitted ...]\n"
 
 

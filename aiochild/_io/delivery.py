@@ -83,7 +83,15 @@ class ChunkSink(Sink):
                 await self._arrivals.until(lambda: self._chunks or self.is_paused)
 
     def _decode(self, chunk: bytes) -> Any:
-        return chunk if self._decoder is None else self._decoder.decode(chunk, final=not chunk)
+        if (decoder := self._decoder) is None:
+            return chunk
+        try:
+            return decoder.decode(chunk, final=not chunk)
+        except UnicodeDecodeError:
+            if chunk:
+                raise
+        decoder.reset()  # It ended in mid-character, and why it ended is the better error.
+        return "\N{REPLACEMENT CHARACTER}"
 
     def _prepare(self, chunk: bytes) -> None:
         if piece := self._decode(chunk):

@@ -14,6 +14,15 @@ from .._kernel import fds
 _BUFFERS = (io.BufferedWriter, io.BufferedReader, io.BufferedRandom)
 
 
+def unwrapped(file: Any, method: str) -> Any:
+    """The file behind anyio's or trio's async one, or behind a proxy that only passes calls on."""
+    function = getattr(file, method, None)
+    if is_async(function) and hasattr(file, "wrapped"):
+        return unwrapped(file.wrapped, method)
+    inner = getattr(function, "__self__", None)
+    return inner if isinstance(inner, io.IOBase) and function == getattr(inner, method) else file
+
+
 def is_its_descriptor(file: Any, method: str) -> bool:
     """Whether a child can use `fileno()` in place of our calling `method`, read or write."""
     if not hasattr(file, "fileno"):

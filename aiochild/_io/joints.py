@@ -43,8 +43,10 @@ def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Ro
             if position == count - 1:
                 if routes.stdout is lent and copy is not None:
                     stage = stage._replace(stdout=copy)
-                elif routes.stdout != routes.stderr:  # Nobody has truncated this file yet.
-                    stage = stage._replace(stdout=routes.stdout)
+                elif position:  # Only the files for stderr have been truncated yet.
+                    earlier = {file.path for file in routes._replace(stdout=None).files()}
+                    last_stage = routes.appending_to(earlier, truncating=())
+                    stage = stage._replace(stdout=last_stage.stdout)
                 yield stage._replace(stderr=STDOUT) if is_joined else stage
                 return
             following, into = pipe()

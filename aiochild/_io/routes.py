@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 from .._kernel import fds
@@ -92,6 +92,19 @@ class Routes(NamedTuple):
     def files(self) -> Iterator[File]:
         for route in (self.stdout, self.stderr):
             yield from (each for each in targets_of(route) if isinstance(each, File))
+
+    def with_one_name_a_file(self, known: Iterable[File] = ()) -> Routes:
+        """Each regular file goes by its first name or descriptor, and takes a stream once."""
+        names: dict[object, Any] = {_identity(file): file for file in known}
+
+        def renamed(route: Any) -> Any:
+            if isinstance(route, Relay):
+                targets = {id(new := renamed(each)): new for each in route.targets}
+                return route._replace(targets=tuple(targets.values()))
+            identity = _identity(route) if isinstance(route, (int, File)) else None
+            return route if identity is None else names.setdefault(identity, route)
+
+        return self._replace(stdout=renamed(self.stdout), stderr=renamed(self.stderr))
 
     def shared(self, *, first: bool) -> Routes:
         """For one of several children: only the first truncates a file, and all append."""
@@ -184,6 +197,7 @@ def _route(number: int, value: Any, objects: list[tuple[str, Any]]) -> Route:
     if getattr(value, "closed", False) is True:
         raise ValueError(f"{name} is a closed file")
     method = "write" if number else "read"
+    value = file_objects.unwrapped(value, method)
     if isinstance(value, int) or file_objects.is_its_descriptor(value, method):
         if not isinstance(value, int) and not file_objects.is_async(getattr(value, method, None)):
             objects.append((name, value))
@@ -214,7 +228,8 @@ def _list(number: int, values: Sequence[Any], objects: list[tuple[str, Any]]) ->
 def _without_clashes(routes: Routes, input: Any) -> Routes:
     """Two opens of one file overwrite each other, whatever names they use."""
     stdin, stdout, stderr = routes[:3]
-    if not any(routes.files()) and not (type(stdout) is type(stderr) is int and stdout != stderr):
+    outputs = (*targets_of(stdout), *targets_of(stderr))
+    if not any(isinstance(each, File) or (type(each) is int and each >= 0) for each in outputs):
         return routes
     read = _identity(0 if stdin is None else stdin.file if isinstance(stdin, Fed) else stdin)
     for file in routes.files():
@@ -230,7 +245,7 @@ def _without_clashes(routes: Routes, input: Any) -> Routes:
                 "so it would be emptied before it is read"
             )
     if isinstance(stdout, Relay) or isinstance(stderr, Relay):
-        return routes.shared(first=True)
+        return routes.with_one_name_a_file().shared(first=True)
     one = _identity(1 if stdout is None else stdout)
     if (one is not None and one == _identity(2 if stderr is None else stderr)) or (
         isinstance(stdout, File) and stdout == stderr
@@ -248,6 +263,6 @@ def _identity(place: Any) -> object:
             found = os.fstat(place if isinstance(place, int) else place.fileno())
     except FileNotFoundError:
         return os.path.realpath(place.path) if place.flags & os.O_CREAT else None
-    except (AttributeError, OSError, ValueError):
+    except (AttributeError, OSError, OverflowError, ValueError):
         return None
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None

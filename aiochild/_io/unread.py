@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
+from .capture import gap
 from .lines import LineSplitter
 from .sink import Sink
 
@@ -41,6 +42,9 @@ class Unread(Sink):
             self.data[:0] = self.splitter.give_back()
         return self.data
 
+    def begin_reading(self) -> None:
+        self.is_in_use = True
+
     def update(self) -> None:
         """After a change to `data` or `is_wanted`."""
         if self.is_wanted or len(self.data) < self._room:
@@ -60,10 +64,15 @@ class Recent(Unread):
     """For a service, which must not freeze: once nobody reads, the oldest output gives way."""
 
     _timer: Timer | None = None
+    _last_progress: object = None
+    _told = 0  # of what was dropped
 
-    def __init__(self, monitor: Monitor, room: int) -> None:
-        super().__init__(monitor, room)
-        self._last_progress = self.progress()
+    def begin_reading(self) -> None:
+        """A reader that comes back sees where output is missing."""
+        super().begin_reading()
+        if self.dropped > self._told:
+            self.data[:0] = gap(self.dropped - self._told).encode()
+            self._told = self.dropped
 
     def write(self, chunk: bytes) -> None:
         super().write(chunk)

@@ -68,3 +68,18 @@ async def test_bad_arguments_are_refused_at_once():
     for options in ({"timeuot": 1}, {"timeout": "1"}, {"keep": "all"}):
         with pytest.raises((TypeError, ValueError), match=next(iter(options))):
             Job(["true"], **options)
+
+
+async def test_a_retry_never_gets_what_is_left_of_an_input():
+    with open(__file__) as file:
+        with pytest.raises(ValueError, match="with retries"):
+            run_many([["cat"]], stdin=file, retries=1)
+        async with run_many([Job(["cat"], stdin=file)], retries=1) as jobs:
+            [job] = [job async for job in jobs]
+    assert "with retries" in str(job.error) and job.result is None
+
+
+async def test_a_job_that_asks_for_text_keeps_the_shared_encoding():
+    items = [Job(["printf", r"\351"], text=text) for text in (True, False)]
+    async with run_many(items, encoding="latin-1", ordered=True) as jobs:
+        assert [job.result.stdout async for job in jobs] == ["é", b"\351"]

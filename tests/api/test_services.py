@@ -69,14 +69,51 @@ async def test_when_output_looks_at_either_stream_and_takes_nothing_from_it():
 
 
 async def test_a_chatty_service_never_freezes_and_a_reader_misses_nothing():
-    results, flood = [], shell("seq 500000; seq 500000 >&2; echo last >&2")
+    results, flood = [], shell("seq 500000; seq 5000000 >&2; echo last >&2")
     with on_time():
         async with supervise(flood, stdout=PIPE, stderr=PIPE, on_exit=results.append) as service:
             numbers = [int(line) async for line in service.child.stdout.lines()]
             assert await service.wait() == 0
     assert numbers == list(range(1, 500001))
-    assert results[0].truncated and results[0].stderr.endswith(b"500000\nlast\n")
-    assert len(results[0].stderr) < 2 * 2**20 < results[0].stderr_size
+    assert results[0].truncated and results[0].stderr.endswith(b"5000000\nlast\n")
+    assert len(results[0].stderr) < 17 * 2**20 < results[0].stderr_size
+
+
+async def test_a_reader_that_comes_late_gets_everything_or_sees_the_gap(tmp_path):
+    script = 'head -c "$1" /dev/zero; touch "$2"; echo; exec sleep 60'
+    for size in (3_000_000, 40_000_000):
+        done = tmp_path / str(size)
+        async with supervise(shell(script, str(size), done), stdout=PIPE) as service:
+            await eventually(done.exists)
+            match = await service.child.stdout.expect(b"\0\n")
+        gap = re.match(rb"\n\[\.\.\. (\d+) bytes omitted \.\.\.]\n", match.string)
+        assert bool(gap) == (size > 2**24)
+        assert match.string.count(0) + (int(gap[1]) if gap else 0) == size
+
+
+async def test_a_callbacks_os_error_during_a_restart_is_not_taken_for_a_death():
+    def on_line(line):
+        lines.append(line)
+        if lines.count(b"hi") == 2:
+            raise OSError(errno.ENOSPC, "mine")
+
+    lines, command = [], shell("echo hi; sleep 0.1; echo up; exit 1")
+    async with supervise(command, ready=when_output("up"), on_stdout=on_line) as service:
+        with pytest.raises(OSError, match="mine"):
+            await service.wait()
+
+
+async def test_a_child_that_is_cancelled_before_it_is_ready_is_seen_out_too():
+    def on_line(line):
+        events.append(line)
+        scope.cancel()
+
+    events = []
+    options = {"on_stdout": on_line, "on_exit": lambda result: events.append(result.stopped_by)}
+    with anyio.CancelScope() as scope:
+        async with supervise(POLITE, ready=when_output("never"), stderr=DEVNULL, **options):
+            pass
+    assert events == [b"up", b"bye", "request"]
 
 
 async def test_a_ready_check_that_reads_lines_is_not_paced():

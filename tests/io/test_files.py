@@ -9,6 +9,7 @@ import socket
 import tempfile
 from pathlib import Path
 
+import anyio
 import pytest
 
 import aiochild
@@ -146,3 +147,36 @@ def test_a_file_or_list_of_short_lines_is_written_in_large_pieces(mode):
             before = writes()
             assert run_sync(["wc", "-l"], input=source).stdout == b"50000\n"
             assert writes() - before < 500
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_list_and_another_name_for_its_file_lose_nothing(other_name, first):
+    one, other = [Path("log"), other_name][:: 1 if first else -1]
+    run_sync(BOTH, stdout=[PIPE, one, other], stderr=other)
+    assert sorted(Path("log").read_text().split()) == ["one", "three", "two"]
+
+
+@pytest.mark.asyncio
+async def test_a_later_stage_or_job_does_not_empty_the_log(other_name):
+    stages = shell("echo first >&2"), *[["cat"]] * 5, shell("cat; echo last")
+    await aiochild.pipeline(*stages, stdout=[PIPE, Path("log")], stderr=other_name)
+    assert Path("log").read_text() == "first\nlast\n"
+    jobs = [["echo", "1"], aiochild.Job(["echo", "2"], stdout=other_name), ["echo", "3"]]
+    async with aiochild.run_many(jobs, limit=1, stdout=Path("log")) as finished:
+        assert [job.error async for job in finished] == [None] * 3
+    assert Path("log").read_text() == "1\n2\n3\n"
+
+
+def test_a_proxy_that_only_passes_calls_on_is_its_descriptor():
+    with os.popen("cat >out", "w") as sink, os.popen("echo a") as source:
+        assert run_sync(["cat"], stdin=source, stdout=sink).stdout_size is None
+    assert Path("out").read_text() == "a\n"
+
+
+@pytest.mark.anyio
+async def test_an_async_file_is_as_the_file_that_it_wraps():
+    async with await anyio.open_file("log", "w") as log, anyio.wrap_file(gzip.open("z", "w")) as z:
+        await log.write("header\n")
+        await aiochild.run(BOTH, stdout=log, stderr=z)
+    assert Path("log").read_text() == "header\none\nthree\n"
+    assert gzip.decompress(Path("z").read_bytes()) == b"two\n"

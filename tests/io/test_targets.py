@@ -132,7 +132,8 @@ async def test_a_target_that_raises_stops_the_child_and_is_heard_once():
     with on_time():
         with pytest.raises(KeyError):
             await run(["yes"], stdout=[PIPE, refuse], grace=60)
-        async with spawn(shell("echo; exec sleep 60"), stdout=refuse) as child:
+        async with spawn(["cat"], stdin=PIPE, stdout=refuse) as child:
+            await child.stdin.send(b"\n")
             with pytest.raises(KeyError):
                 await child.wait()
             assert await child.wait() == -15
@@ -209,3 +210,12 @@ def test_a_path_in_a_list_that_cannot_be_opened_starts_nothing(tmp_path):
     with pytest.raises(FileNotFoundError, match="for stderr"):
         aiochild.run_sync(["touch", tmp_path / "ran"], stdout=print, stderr=[tmp_path / "a" / "b"])
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("option", ["stdout", "on_stdout"])
+async def test_half_a_character_at_the_end_does_not_hide_why_it_ended(option):
+    pieces = []
+    with pytest.raises(aiochild.ChildFailed):
+        script = shell(r"printf 'a\0b'; exit 3")
+        await run(script, encoding="utf-16-le", **{option: pieces.append})
+    assert "".join(pieces) == "a\N{REPLACEMENT CHARACTER}"
