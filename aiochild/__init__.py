@@ -50,6 +50,7 @@ __all__ = [
     "OutputLimitExceeded",
     "OutputStream",
     "PidFd",
+    "Pool",
     "Pty",
     "RestartLimitExceeded",
     "Result",
@@ -92,6 +93,7 @@ _LAZY = {
     "OutputStream": "_api.streams.OutputStream",
     "PIPE": "_io.routes.PIPE",
     "PidFd": "_api.pidfd.PidFd",
+    "Pool": "_forkserver.caller.pool.Pool",
     "RunOptions": "_engine.settings.RunOptions",
     "STDOUT": "_io.routes.STDOUT",
     "Sandbox": "_model.sandbox.Sandbox",
@@ -150,6 +152,7 @@ if _typing.TYPE_CHECKING:
     from ._dropin.loops import install, new_event_loop, uninstall
     from ._engine.settings import RunOptions
     from ._forkserver.caller.client import ForkServer
+    from ._forkserver.caller.pool import Pool
     from ._forkserver.protocol.handshake import AuthenticationError
     from ._io.routes import DEVNULL, INHERIT, PIPE, STDOUT
     from ._kernel.features import Features, features

@@ -28,6 +28,7 @@ EXPECTED = {
     "python_on_a_pty": r"= 42\n.*= True\npython exited with code 0",
     "tour": r"b'started\\n' kept.*says 42.*271 numbers.*500 children",
     "trio_nursery": r"hello, .*hello, .*killed by SIGTERM",
+    "worker_pool": r"line 1000: .*timed out.*\n1999 lines",
 }
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {

@@ -1,7 +1,6 @@
 """The C core as the fork server and its children use it: see native/server/.
 
-The server loads no other module of this layer that touches the core, and this one imports
-next to nothing.
+Of this layer the server loads only this and `sockets`, which import next to nothing.
 """
 
 from __future__ import annotations

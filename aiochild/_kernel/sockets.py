@@ -1,10 +1,13 @@
-"""Sends on a Unix socket that is known by its number. The fork server loads this too."""
+"""Uses a Unix socket that is known by its number. The fork server loads this too."""
 
 from __future__ import annotations
 
 import _socket
 import struct
 from _socket import AF_UNIX, SCM_RIGHTS, SOL_SOCKET, socket
+from os import strerror
+
+from .native import lib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,11 +20,22 @@ _SEND_FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 
 def send(fd: int, data: bytes, descriptors: Sequence[int] = ()) -> int:
     """Never waits, and never raises SIGPIPE."""
+    if not descriptors:
+        if (result := lib.ac_send(fd, data, len(data))) < 0:
+            raise OSError(-result, strerror(-result))
+        return result  # type: ignore[no-any-return]
     borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
     try:
-        if not descriptors:
-            return borrowed.send(data, _SEND_FLAGS)
         rights = struct.pack(f"{len(descriptors)}i", *descriptors)
         return borrowed.sendmsg([data], [(SOL_SOCKET, SCM_RIGHTS, rights)], _SEND_FLAGS)
+    finally:
+        borrowed.detach()
+
+
+def stop_receiving(fd: int) -> None:
+    """What has come can still be read, and the other end's writes fail from now on."""
+    borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
+    try:
+        borrowed.shutdown(_socket.SHUT_RD)
     finally:
         borrowed.detach()

@@ -76,6 +76,10 @@ class Loop(ABC):
     @abstractmethod
     def wake(self, token: Any) -> None: ...
 
+    def is_asleep(self, token: Any) -> bool:
+        """For a token that is still among its `waiters`: false if it has been cancelled."""
+        return True
+
     @abstractmethod
     async def shielded(self, wait: Work) -> None:
         """Sees `wait` through, again if interrupted, and only then raises a cancellation."""

@@ -34,6 +34,10 @@ class Monitor:
                 if (self.error is not None or test()) and self._waiters.pop(token, None):
                     self.loop.wake(token)
 
+    def is_awaited(self) -> bool:
+        """A task that has been cancelled waits no more, even before it has run again."""
+        return any(map(self.loop.is_asleep, self._waiters))
+
     def fail(self, error: BaseException) -> None:
         """Of several errors that nobody has heard yet, the first is the cause of the rest."""
         if self.error is None:

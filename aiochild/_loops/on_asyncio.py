@@ -142,6 +142,9 @@ class AsyncioLoop(Reactor):
         if not token.done() and not self.native.is_closed():
             token.set_result(None)
 
+    def is_asleep(self, token: Any) -> bool:
+        return not token.done()
+
     async def shielded(self, wait: Work) -> None:
         # anyio cancels again on every turn of the loop, unless it sees a shield.
         anyio, interruption = _anyio(), None

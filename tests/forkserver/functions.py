@@ -54,8 +54,46 @@ def make_adder(amount):
     return lambda number: number + amount
 
 
-class Fussy(Exception):
-    """It pickles, but does not unpickle."""
+def hang(folder, deaf=False):
+    """With a grandchild. Once both run, it makes a folder that is named after them."""
+    if deaf:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.mkdir(f"{folder}/{os.getpid()} {leave_a_grandchild()}")
+    time.sleep(600)
+
+
+def wait_for(path):
+    while not os.path.exists(path):
+        time.sleep(0.002)
+    return os.getpid()
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+    return text
+
+
+class TwoPart(Exception):
+    """Plain `pickle` cannot load it."""
 
     def __init__(self, first, second):
         super().__init__(f"{first} and {second}")
+        self.second = second
+
+
+class Fussy(TwoPart):
+    """It pickles, but does not unpickle."""
+
+    def __reduce__(self):
+        return Fussy, self.args
+
+
+class OnLoad:
+    """Unpickling it calls the function."""
+
+    def __init__(self, function, *args):
+        self.call = function, args
+
+    def __reduce__(self):
+        return self.call

@@ -5,8 +5,9 @@ import pickle
 import socket
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 
+import anyio
 import pytest
 
 from aiochild import Command
@@ -15,8 +16,8 @@ from aiochild._forkserver.protocol.address import peer_pid
 from aiochild._kernel.forked import encode
 from aiochild._kernel.native import lib
 from aiochild._kernel.plan import Plan
-from tests.support import SLOWDOWN
-from tests.support.processes import children
+from tests.support import SLOWDOWN, eventually
+from tests.support.processes import children, pids, stat
 
 KEY = b"the right key, of enough bytes"
 PATIENCE = 20 * SLOWDOWN
@@ -105,6 +106,41 @@ def fake_server(address, serve):
 def signal_server(pid, number):
     assert pid in children()
     os.kill(pid, number)
+
+
+def children_of(parent):
+    return [pid for pid in pids() if (stat(pid) or "00")[1] == str(parent)]
+
+
+async def attempt(call):
+    """Its value, or what it raised."""
+    try:
+        return await call
+    except Exception as error:
+        return error
+
+
+@asynccontextmanager
+async def meanwhile(*calls):
+    """Begins the calls in order. The list that it gives has their outcomes after the block."""
+
+    async def one(index, task_status):
+        task_status.started()
+        outcomes[index] = await attempt(calls[index])
+
+    outcomes = [None] * len(calls)
+    async with anyio.create_task_group() as group:
+        for index in range(len(calls)):
+            await group.start(one, index)
+        yield outcomes
+
+
+async def hanging_in(folder):
+    """The worker and the grandchild of `functions.hang`, once they run."""
+    await eventually(lambda: os.listdir(folder))
+    (name,) = os.listdir(folder)
+    os.rmdir(folder / name)
+    return [int(word) for word in name.split()]
 
 
 async def pids_from(child):

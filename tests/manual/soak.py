@@ -1,4 +1,5 @@
-"""Many children with random timeouts, cancellations and kills; then as many through run_many.
+"""Many children with random timeouts, cancellations and kills; as many through run_many; and
+as many calls to a pool, some of which crash, time out or are cancelled.
 
     python -m tests.manual.soak [COUNT [asyncio | trio]]
 
@@ -10,6 +11,7 @@ import random
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -82,6 +84,35 @@ async def through_run_many(count, note):
             note(job.index)
 
 
+async def through_a_pool(count, note):
+    async def work(pool):
+        for index in indexes:
+            fate = chance.randrange(100)
+            try:
+                if fate == 0:
+                    await pool.call(os._exit, 1 + index % 255)
+                    raise AssertionError("a crash returned")
+                with anyio.move_on_after(chance.uniform(0, 0.005) if fate == 1 else None):
+                    timeout = chance.uniform(0, 0.002) if fate == 2 else 60
+                    if fate in (1, 2):
+                        await pool.call(time.sleep, chance.uniform(0, 0.002), timeout=timeout)
+                    assert await pool.call(str, index, timeout=60) == str(index)
+            except aiochild.ChildTimeout:
+                assert fate == 2
+            except aiochild.ChildFailed as error:
+                assert (fate, error.returncode) == (0, 1 + index % 255), error
+            note(index)
+
+    chance, indexes = random.Random(1), iter(range(count))
+    async with (
+        aiochild.ForkServer() as server,
+        server.pool(2, max_calls=50) as pool,
+        anyio.create_task_group() as group,
+    ):
+        for _ in range(4):
+            group.start_soon(work, pool)
+
+
 async def check(scenario, count):
     def note(index):
         if index % (count // 10) == count // 10 - 1:
@@ -89,7 +120,7 @@ async def check(scenario, count):
 
     before, memory = descriptors(), []
     await scenario(count, note)
-    print(f"{scenario.__name__}: {count:,} children; resident KiB at each tenth: {memory}")
+    print(f"{scenario.__name__}: {count:,}; resident KiB at each tenth: {memory}")
     assert descriptors() == before and pids() == [1]
     assert memory[-1] - memory[0] < ALLOWED_GROWTH_KIB
 
@@ -98,7 +129,7 @@ def main(count="100000", library="asyncio"):
     if os.getpid() != 1:
         argv = [*own_namespace(), sys.executable, "-Werror", "-m", __spec__.name, count, library]
         sys.exit(subprocess.run(argv).returncode)
-    for scenario in (at_random, through_run_many):
+    for scenario in (at_random, through_run_many, through_a_pool):
         anyio.run(check, scenario, int(count), backend=library)
     print("soak passed")
 

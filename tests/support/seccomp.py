@@ -43,6 +43,7 @@ _BY_CPU = {
     "setpriority": (141, 140),
     "setresgid": (119, 149),
     "setresuid": (117, 147),
+    "setsockopt": (54, 208),
     "setsid": (112, 157),
     "signalfd4": (289, 74),
     "socketpair": (53, 199),

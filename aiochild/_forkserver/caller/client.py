@@ -21,8 +21,9 @@ from ..._model.options import Word
 from ..protocol import wire
 from ..protocol.handshake import AuthenticationError, check_key
 from .link import Link
-from .options import CallOptions, SpawnOptions, name_of, to_command
+from .options import CallOptions, ChildOptions, SpawnOptions, name_of, to_command
 from .pickling import Call, load_outcome
+from .pool import Pool
 from .request import Request, never_sent, no_reply
 from .session import Session
 
@@ -147,7 +148,7 @@ class ForkServer:
         result = execution.stage_results()[0].check()
         if not request.socket.received:
             raise no_reply(result)
-        return load_outcome(request.socket.received.pop(), call.classes)
+        return load_outcome(request.socket.received.pop(), call.copies)
 
     def spawn(
         self, function: Callable[..., object], /, *args: Any, **options: Unpack[SpawnOptions]
@@ -171,6 +172,19 @@ class ForkServer:
             request.close()
         assert lifecycle is not None
         return Child._of(lifecycle)
+
+    def pool(
+        self,
+        size: int | None = None,
+        *,
+        max_calls: int | None = None,
+        **options: Unpack[ChildOptions],
+    ) -> Pool:
+        """`size` workers, by default one a CPU, that serve many calls. Use it with `async with`.
+
+        `options` set up each worker. One that has served `max_calls` is replaced.
+        """
+        return Pool(self._current_session, size, max_calls, dict(options))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ForkServer cannot be pickled or copied: share it with an address")

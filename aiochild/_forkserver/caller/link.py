@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _imp
 import dataclasses
-import io
 import marshal
 import os
 import select
@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..._engine.lifecycle import Lifecycle
@@ -35,6 +35,7 @@ from .request import Request
 # The settings, and so the key, arrive on stdin: any user can read a command line.
 _BOOTSTRAP = f"""\
 def start():
+    del globals()["start"]
     import marshal, sys
     package = sys.modules["{wire.PACKAGE}"] = type(sys)("{wire.PACKAGE}")
     package.__path__, sys.path[:], settings = marshal.loads(sys.stdin.buffer.read())
@@ -74,7 +75,7 @@ class Link:
     def _adopt(self, control: fds.Fd) -> None:
         self.control = control
         self._poller.register(control.number, select.POLLIN | select.POLLOUT)
-        with _viewing(control) as view:
+        with _viewing(control) as view, suppress(OSError):  # Some sandboxes refuse it.
             view.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
 
     def has_room(self) -> bool | None:
@@ -114,14 +115,13 @@ class Link:
             await self._monitor.until_within(server.has_ended, _SERVER_GRACE)
             await until_started(server)
             raise _early_end(server) from None
-        self.warning = pickling.load_outcome(io.BytesIO(report))
+        self.warning = pickling.load_outcome(report)
 
     def _launch(self, control: fds.Fd) -> Lifecycle:
         if not sys.executable or getattr(sys, "frozen", False):
             raise RuntimeError("a fork server needs a Python interpreter at sys.executable")
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         command = Command(
-            [sys.executable, *flags, "-c", _BOOTSTRAP, "aiochild-forkserver"],
+            [sys.executable, *_interpreter_flags(), "-c", _BOOTSTRAP, "aiochild-forkserver"],
             pass_fds={_CONTROL_FD: control.number},
             grace=_SERVER_GRACE,
             linger=0,
@@ -213,6 +213,18 @@ class Link:
             finally:
                 if self._address is not None and self.server.result().returncode != 0:
                     remove_if_stale(self._address)  # It was killed, and could not.
+
+
+def _interpreter_flags() -> list[str]:
+    flags: list[str] = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    for name, value in sys._xoptions.items():  # It knows only a few of these.
+        if (option := name if value is True else f"{name}={value}") not in flags:
+            flags += ["-X", option]
+    if getattr(sys.__stdout__, "write_through", False):  # the only trace of -u
+        flags.append("-u")
+    if _imp.check_hash_based_pycs != "default":
+        flags += ["--check-hash-based-pycs", _imp.check_hash_based_pycs]
+    return flags
 
 
 def _early_end(server: Lifecycle) -> ChildFailed:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
+from collections import deque
 
-from ..._io.feed import Feeder
 from ..._io.output import Output
-from ..._io.pipes import Input
+from ..._io.pipes import CHUNK, Input
 from ..._io.sink import Sink
-from ..._kernel import fds
+from ..._kernel import fds, sockets
 from ..._loops.monitor import Monitor
 from ..protocol.wire import SIZE_BYTES
 
@@ -22,23 +22,26 @@ class _Inbox(Sink):
         self._monitor = monitor
         self._begun: io.BytesIO | None = None
         self._size = b""  # cut short by the end of a chunk
-        self.messages: list[io.BytesIO] = []
+        self.messages: list[bytes] = []
 
     def write(self, chunk: bytes) -> None:
-        while chunk:
-            if self._begun is None:
-                chunk, self._size = self._size + chunk, b""
-                if len(chunk) < SIZE_BYTES:
-                    self._size = chunk
-                    break
-                self._begun, self._missing = io.BytesIO(), int.from_bytes(chunk[:SIZE_BYTES])
-                chunk = chunk[SIZE_BYTES:]
+        if self._begun is not None:
             part, chunk = chunk[: self._missing], chunk[self._missing :]
             self._missing -= self._begun.write(part)
-            if not self._missing:
-                self._begun.seek(0)
-                self.messages.append(self._begun)
-                self._begun = None
+            if self._missing:
+                return
+            self.messages.append(self._begun.getvalue())  # which makes no copy
+            self._begun = None
+        chunk = self._size + chunk
+        while (have := len(chunk)) >= SIZE_BYTES:
+            end = SIZE_BYTES + int.from_bytes(chunk[:SIZE_BYTES])
+            part, chunk = chunk[SIZE_BYTES:end], chunk[end:]
+            if end <= have:
+                self.messages.append(part)
+            else:
+                self._begun, self._missing = io.BytesIO(), end - have
+                self._begun.write(part)
+        self._size = chunk
         if self.messages:
             self._monitor.notify()
 
@@ -46,10 +49,34 @@ class _Inbox(Sink):
         self._begun = None
 
 
+class _Outbox(Input):
+    """Writes the parts that did not fit at once, and then closes."""
+
+    def __init__(self, monitor: Monitor, fd: fds.Fd, parts: list[memoryview]) -> None:
+        super().__init__(monitor, fd)
+        self._parts = deque(parts)
+
+    def write_some(self) -> None:
+        parts = self._parts
+        try:
+            rest = parts[0] = parts[0][self.write(parts[0]) :]
+        except ConnectionError:
+            parts.clear()
+        else:
+            if not rest:
+                parts.popleft()
+        if not parts:
+            self.close()
+
+    def close(self) -> None:
+        self._parts.clear()
+        super().close()
+
+
 class DataSocket(Output):
     """Sends and receives in the background. Whole messages gather in `received`."""
 
-    _rest: Input | None = None  # while what did not fit is on its way
+    _outbox: _Outbox | None = None
 
     def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
         super().__init__(monitor, fd)
@@ -60,15 +87,22 @@ class DataSocket(Output):
         self.add_target(self._inbox)
 
     def send(self, parts: list[bytes]) -> None:
-        """The child must have read all that was sent before."""
-        data = b"".join(parts)
+        """The child must have read all that was sent before. If it is gone, its status tells."""
+        if (number := self.fd.number) < 0:
+            return
+        if sum(map(len, parts)) <= CHUNK:  # To join large parts would hold the loop up.
+            parts = [b"".join(parts)]
         try:
-            done = fds.write(self.fd.number, data) if self.is_open else len(data)
+            done = sockets.send(number, parts[0])
+        except BlockingIOError:
+            done = 0
         except ConnectionError:
-            return  # The child is gone, and its status will say why.
-        if done < len(data):
-            self._rest = Input(self.monitor, self.fd.dup())  # A descriptor has only one watch.
-            Feeder(self._rest, memoryview(data)[done:], "", "")
+            return
+        if done < len(parts[0]) or len(parts) > 1:
+            rest = [memoryview(part) for part in parts]
+            rest[0] = rest[0][done:]
+            self._outbox = _Outbox(self.monitor, self.fd.dup(), rest)  # One watch a descriptor.
+            self._outbox.watch(self._outbox.write_some)
 
     def pump(self) -> int:
         try:
@@ -77,13 +111,19 @@ class DataSocket(Output):
             self.close()
             return 0
 
+    def hear_no_more(self) -> None:
+        """Reads what the child has sent so far. If it is still alive, it can send nothing else."""
+        if self.is_open:
+            sockets.stop_receiving(self.fd.number)
+        self.catch_up()
+
     def catch_up(self) -> None:
         """Reads what a child that has exited left."""
         while self.is_open and self.pump():
             pass
 
     def close(self) -> None:
-        if self._rest is not None:
-            self._rest.close()
+        if self._outbox is not None:
+            self._outbox.close()
         self._inbox.close()
         super().close()

@@ -64,6 +64,8 @@ def to_command(method: str, name: str, options: Mapping[str, Any]) -> Command:
 def _hint(method: str, option: str) -> str:
     if method != "spawn" and option in ("check", "ok_codes"):
         return "only a function that returns has a value to give"
+    if method == "pool":
+        return "it belongs to each call" if option == "timeout" else "its options set up a worker"
     if option == "check" or option in CallOptions.__annotations__:
         return "it belongs to the child's collect()"
     return "keywords for the function go through functools.partial"

@@ -7,14 +7,19 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from ..protocol import wire
+from ..protocol import makers, outcomes, wire
+from ..protocol.errors import reduce_error
 from ..protocol.outcomes import ERROR, Unpicklable, summary
+from .functions import reduce_function
 
+_SMALL = 4096
 _RANDOM_MODULES = ("random", "numpy.random")
+_MAKERS = frozenset(getattr(makers, name) for name in makers.__all__)
 
 
 class ChildTraceback(Exception):
@@ -29,11 +34,38 @@ class _Parts(list[bytes]):
 
 
 class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: _Parts) -> None:
-        super().__init__(file)
-        self.classes: list[type] = []  # those that travel by value
+    """It is used again, since making one takes as long as pickling a small call."""
 
-    def reducer_override(self, value: object) -> Any:
+    def __init__(self) -> None:
+        self._parts = _Parts()
+        super().__init__(self._parts)
+
+    def dump_call(self, function: object, args: object) -> tuple[list[bytes], list[object], bool]:
+        """The message, the copies, and whether a function went by value. It keeps none of them."""
+        copies: list[object] = []  # the classes that go by value, and `__main__`'s functions
+        self.copies, self.has_copied = copies, False
+        self.dump((function, args, copies))  # That list is whole when its turn comes.
+        message = wire.framed(*self._parts)
+        del self.copies, self._parts[:]
+        self.clear_memo()
+        self.globals_ref.clear()
+        return message, copies, self.has_copied
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is BuiltinFunctionType:  # Its own answer, without cloudpickle's slow look-up.
+            return value.__reduce__()
+        if kind is FunctionType and value in _MAKERS:
+            return NotImplemented
+        if kind is FunctionType:
+            reduced = reduce_function(value, self.globals_ref) or super().reducer_override(value)
+            if reduced is not NotImplemented:
+                self.has_copied = True
+                if value.__module__ == "__main__" and value.__qualname__.isidentifier():
+                    self.copies.append(value)
+            return reduced
+        if (reduced := reduce_error(value)) is not NotImplemented:
+            return reduced
         # `random.random` is a method of a hidden generator: a copy would repeat the caller's.
         for name in _RANDOM_MODULES:
             module = sys.modules.get(name)
@@ -41,53 +73,67 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return operator.attrgetter("random.__self__"), (module,)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
-            self.classes.append(value)
+            self.copies.append(value)
         return reduced
+
+
+_spare: list[_CallPickler] = []
+
+
+def check_function(function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"function must be callable, not {type(function).__name__}")
 
 
 class Call:
     """A function and its arguments, as they are now."""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
-        if not callable(function):
-            raise TypeError(f"function must be callable, not {type(function).__name__}")
-        pickler = _CallPickler(parts := _Parts())
+        check_function(function)
         try:
-            pickler.dump((function, args, pickler.classes))  # It is whole when its turn comes.
+            pickler = _spare.pop()
+        except IndexError:
+            pickler = _CallPickler()
+        try:
+            self.message, self.copies, self._has_copied = pickler.dump_call(function, args)
         except MemoryError:
             raise
         except Exception as error:
             message = f"cannot pickle the function or an argument: {summary(error)}"
             raise Unpicklable(message) from error
-        self.message = wire.framed(*parts)
-        self.classes = pickler.classes
+        if len(self.message) == 2 and len(self.message[1]) < _SMALL:  # A memo never shrinks.
+            _spare.append(pickler)
+        self.function = function
 
     @property
     def needs_cloudpickle(self) -> bool:
-        return any(b"cloudpickle" in part for part in self.message)
+        """To load it, or perhaps to send a copy back."""
+        return self._has_copied or any(b"cloudpickle" in part for part in self.message)
 
 
 class _OutcomeUnpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, classes: Sequence[type]) -> None:
-        super().__init__(file)
-        self._classes = classes
+    copies: Sequence[object]
 
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(f"{wire.PACKAGE}."):
-            return {"callers_class": self._classes.__getitem__, "Unpicklable": Unpicklable}[name]
+            return self.copies.__getitem__ if name == "callers_class" else getattr(outcomes, name)
         return super().find_class(module, name)
 
 
-def load_outcome(file: io.BytesIO, classes: Sequence[type] = ()) -> Any:
+def load_outcome(data: bytes, copies: Sequence[object] = ()) -> Any:
     """Returns the value, or raises the exception."""
     what, cause = "result", None
     try:
-        if file.read(1) == ERROR:
+        if not (copies or data.startswith(ERROR)):
+            return pickle.loads(data)
+        if (file := io.BytesIO(data)).read(1) == ERROR:
             brief, text = pickle.load(file)
             what, cause = f"exception, {brief}", ChildTraceback(text)
         else:
             file.seek(0)
-        outcome = _OutcomeUnpickler(file, classes).load()
+        unpickler = _OutcomeUnpickler(file)
+        unpickler.copies = copies
+        outcome = unpickler.load()
     except MemoryError:
         raise
     except Exception as error:

@@ -19,20 +19,30 @@ from .pickling import Call
 
 
 class Request:
-    """It can be delivered again, to another child. Close it however the start ends."""
+    """It can be delivered again, to another child. Close it however the start ends.
+
+    A pool's worker is sent its calls later. Its `call` only tells what it will need.
+    """
 
     socket: DataSocket  # once it has been delivered
 
     def __init__(
-        self, monitor: Monitor, command: Command, routes: Routes, role: int, call: Call
+        self,
+        monitor: Monitor,
+        command: Command,
+        routes: Routes,
+        role: int,
+        call: Call | None = None,
     ) -> None:
         self.monitor = monitor
         self.command = command
         self.routes = routes
         self._role = role
-        self._call: Sequence[bytes] = call.message
+        self._call: Sequence[bytes] = () if call is None or role == wire.SERVE else call.message
         # Under limits, a child may be unable to import what it needs to report an exception.
-        self.needs_cloudpickle = call.needs_cloudpickle or bool(command.rlimits or command.sandbox)
+        self.needs_cloudpickle = bool(
+            command.rlimits or command.sandbox or (call and call.needs_cloudpickle)
+        )
 
     def deliver(self, fd: fds.Fd, plan: Plan, head: bytes) -> None:
         self.close()

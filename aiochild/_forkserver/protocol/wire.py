@@ -5,7 +5,8 @@ _kernel/native/api.h says how a child is asked for. After the plan, its data soc
     to the child    its role and its context; then the pickled call
     to the caller   the outcome, unless the child was spawned
 
-The server's report on its own start is an outcome too.
+A pool's worker takes one call after another. It sends an empty message just before each
+function begins, and then the outcome. The server's report on its own start is an outcome too.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from os import read, readv, write
 PACKAGE = "_aiochild_forkserver"  # aiochild's name in the server
 SIZE_BYTES = 8
 
-# What a child does with its call.
-SPAWN, CALL = b"sc"
+# What a child does with its calls.
+SPAWN, CALL, SERVE = b"scw"
 
 _SMALL = 32 * 1024
 

@@ -11,81 +11,56 @@ import sys
 from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
 from atexit import _clear as forget_exit_functions
 from atexit import _run_exitfuncs as run_exit_functions
-from os import _exit, close, getpid, isatty
+from os import _exit, close, getpid
 from sys import modules
 from types import CoroutineType
 
 from ..._kernel.serving import carry_out_plan, receive_plan
 from ..protocol import context
-from ..protocol.wire import SPAWN, read_message, write_message
+from ..protocol.wire import CALL, SERVE, SPAWN, read_message, write_message
 from .reply import dump_error, dump_value, load_call
+from .streams import flush, renew
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn, TypeAlias
-
-    Origin: TypeAlias = tuple[bytes, bool]  # the server's context, and if its stdout is a terminal
-
-_sys = vars(sys)
+    from typing import Any, NoReturn
 
 
-def take_stock() -> Origin:
-    """Facts about the server, gathered once so that no child has to."""
-    return context.current(), isatty(1)
-
-
-def main(origin: Origin) -> NoReturn:
+def main(servers_context: bytes) -> NoReturn:
     """Never returns into the server's frames, whose descriptors it has closed."""
     status = 127
     try:
         data = receive_plan()
         forget_exit_functions()
-        old_context, wrote_to_terminal = origin
         opening = read_message(data)
-        role, new_context = opening[0], opening[1:]
-        call = [read_message(data)]  # in a list, so that `load_call` can let go of it
-        if new_context != old_context:
-            context.change(old_context, new_context)
+        role, own_context = opening[0], opening[1:]
+        # In a list, so that `load_call` can let go of it.
+        call = [] if role == SERVE else [read_message(data)]
+        if own_context != servers_context:
+            context.change(servers_context, own_context)
         if "numpy.random" in modules:  # `random` reseeds itself.
             modules["numpy.random"].seed()
-        if carry_out_plan() != wrote_to_terminal:
-            _rebuffer_stdout()
+        if changed := carry_out_plan():
+            renew(changed, role == CALL)
         status = 1
-        status = _run(call, data, role != SPAWN)
+        status = _run(call, data, role)
     finally:
         _exit(status)
 
 
-def _rebuffer_stdout() -> None:
-    try:
-        sys.stdout.reconfigure(line_buffering=isatty(1))  # type: ignore[union-attr]
-    except (AttributeError, OSError, ValueError):
-        pass
-
-
-def _run(call: list[Any], data: int, wants_reply: bool) -> int:
+def _run(call: list[Any], data: int, role: int) -> int:
     """Ends as an interpreter would, and returns the exit code."""
     status, pid = 0, getpid()
-    classes: list[type] = []
     try:
-        if not wants_reply:
+        if role == SPAWN:
             close(data)
-        try:
-            function, args, classes = load_call(call)
-            value = function(*args)
-            if type(value) is CoroutineType:
-                import asyncio
-
-                value = asyncio.run(value)
-            reply = dump_value(value, classes) if wants_reply else b""
-            del function, args, value  # They may be large, or have finalizers that print.
-        except Exception as error:
-            if not wants_reply:
-                raise
-            reply = dump_error(error, classes)
-        # The function may have forked, and returned twice.
-        if wants_reply and getpid() == pid:
-            write_message(data, reply)
+            _answer(call, data, role)
+        elif role == SERVE:
+            _serve(data, pid)
+        else:
+            reply = _answer(call, data, role)
+            if getpid() == pid:  # The function may have forked, and returned twice.
+                write_message(data, reply)
     except SystemExit as exit:
         if isinstance(exit.code, int):
             status = exit.code & 0xFF
@@ -105,9 +80,35 @@ def _run(call: list[Any], data: int, wants_reply: bool) -> int:
     return status
 
 
-def flush() -> None:
-    for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
+def _serve(data: int, pid: int) -> None:
+    """Until the caller hangs up."""
+    try:
+        while True:
+            reply = _answer([read_message(data)], data, SERVE)
+            if getpid() != pid:
+                return
+            flush()
+            write_message(data, reply)
+            del reply
+    except (EOFError, ConnectionError):
+        pass
+
+
+def _answer(call: list[Any], data: int, role: int) -> bytes:
+    copies: list[Any] = []
+    try:
         try:
-            _sys[name].flush()
-        except (AttributeError, KeyError, OSError, ValueError):
-            pass
+            function, args, copies = load_call(call)
+        finally:
+            if role == SERVE:
+                write_message(data, b"")
+        value = function(*args)
+        if type(value) is CoroutineType:
+            import asyncio
+
+            value = asyncio.run(value)
+        return b"" if role == SPAWN else dump_value(value, copies)
+    except Exception as error:
+        if role == SPAWN:
+            raise
+        return dump_error(error, copies)

@@ -10,12 +10,13 @@ import sys
 from os import fork
 
 from ..._kernel import serving
-from . import child
+from ..protocol import context
+from . import child, streams
 
 
 class Server:
     def __init__(self, control: int, owner: int, key: bytes, address: str | None) -> None:
-        self._origin = child.take_stock()
+        self._context = context.current()  # once, so that no child has to
         # The loop takes these over. Children get them back, as Python now believes them to be.
         _signal.set_wakeup_fd(-1)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
@@ -40,7 +41,7 @@ class Server:
         """It works from local names, to write to few pages between one fork and the next."""
         turn, forked, become_child = serving.turn, serving.forked, child.main
         nothing, end, by_value = serving.NOTHING, serving.END, serving.FORK_BY_VALUE
-        admission, origin = self._admission, self._origin
+        admission, own_context = self._admission, self._context
         has_cloudpickle = False
         while True:
             timeout = None if admission is None else admission.keep_time()
@@ -59,7 +60,7 @@ class Server:
             except OSError as error:
                 pid = -(error.errno or errno.EAGAIN)
             if pid == 0:
-                become_child(origin)
+                become_child(own_context)
             forked(pid)
 
 
@@ -80,5 +81,5 @@ def _prepare_for_forks() -> None:
             del sys.path_importer_cache[entry]
     gc.collect()
     gc.freeze()  # A collection in a child would copy every page that holds an object.
-    child.flush()  # or each child would print it again
+    streams.flush()  # or each child would print it again
     serving.trim_heap()  # Each page that is left costs every fork and every exit.

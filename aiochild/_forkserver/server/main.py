@@ -9,7 +9,7 @@ import time
 
 from ..protocol.outcomes import summary
 from ..protocol.wire import read_exactly, write_all, write_message
-from . import child, reply
+from . import reply, streams
 from .loop import Server
 
 TYPE_CHECKING = False
@@ -27,6 +27,7 @@ def main(
     status = 1
     try:
         _shake_hands(control, key)
+        streams.set_up_for_server()
         try:
             _import_all(preload)
             warning = _warning_about_threads()
@@ -43,7 +44,7 @@ def main(
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
-        child.flush()
+        streams.flush()
         os._exit(status)  # A thread that a preloaded module started must not keep us.
 
 

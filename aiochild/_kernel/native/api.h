@@ -204,6 +204,7 @@ void ac_close(int fd);
 uint64_t ac_swap_signal_mask(uint64_t mask);
 int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
+ssize_t ac_send(int fd, const char *data, size_t size);
 
 /* ---- An epoll set ---- */
 

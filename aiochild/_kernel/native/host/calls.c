@@ -114,6 +114,11 @@ ssize_t ac_write(int fd, const char *data, size_t size)
     return result;
 }
 
+ssize_t ac_send(int fd, const char *data, size_t size)
+{
+    return RAW(SYS_sendto, fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL, 0, 0);
+}
+
 int ac_set_new(void)
 {
     return (int)RAW(SYS_epoll_create1, EPOLL_CLOEXEC);

@@ -217,6 +217,8 @@ int ac_server_open(int control, int owner)
 {
     ac_server.pid = getpid();
     ac_server.control = control;
+    for (int fd = 0; fd < 3; fd++)
+        fstat(fd, &ac_server.streams[fd]);
     raise_descriptor_limit();
     if ((ac_server.set = ac_set_new()) < 0)
         return ac_server.set;
@@ -248,6 +250,18 @@ void ac_server_leave(void)
         for (int i = 0; slot->tethered && i < 2; i++)
             RAW(SYS_close, slot->tether[i]);
     }
+}
+
+/* In a child: a bit for each standard stream that is another file than the server's. */
+int ac_changed_streams(void)
+{
+    int changed = 0;
+    for (int fd = 0; fd < 3; fd++) {
+        struct stat now, *before = &ac_server.streams[fd];
+        if (fstat(fd, &now) < 0 || now.st_dev != before->st_dev || now.st_ino != before->st_ino)
+            changed |= 1 << fd;
+    }
+    return changed;
 }
 
 static int64_t now_ms(void)

@@ -1,6 +1,8 @@
 /* What the fork server's files share. api.h says what a call is. */
 #include "native.h"
 
+#include <sys/stat.h>
+
 #pragma GCC visibility push(hidden)
 
 /* Why the server holds a descriptor. The last three are calls' channels. */
@@ -28,11 +30,13 @@ extern struct ac_server {
     int slot_count, running, lingering;
     int pid, set, wakeup, control;
     uint64_t old_limit[2]; /* on descriptors, or zeros if it was not raised */
+    struct stat streams[3];
     int received_count, received[AC_CALL_CAPACITY]; /* of the call that is taken */
 } ac_server;
 
 /* server.c */
 void ac_server_leave(void);
+int ac_changed_streams(void);
 
 /* reaper.c */
 void ac_tell_failure(int channel, int pid, const struct ac_report *report);

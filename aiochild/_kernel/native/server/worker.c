@@ -90,7 +90,7 @@ static void enter_sandbox(void)
     ac_enter_sandbox(block);
 }
 
-/* Carries out the plan, and tells the caller. Returns whether stdout is a terminal. */
+/* Carries out the plan, and tells the caller. Returns what ac_changed_streams does. */
 int ac_worker_start(void)
 {
     find_sources(call.has_directory != 0);
@@ -108,5 +108,5 @@ int ac_worker_start(void)
     ac_close_sources(block);
     tell_start(pid, pidfd);
     free(block);
-    return isatty(1);
+    return ac_changed_streams();
 }
