@@ -30,11 +30,11 @@ BUILT_IN_OPTIONS = """
 __attribute__((weak)) const char *__asan_default_options(void) {{ return "{0}"; }}
 __attribute__((weak)) const char *__ubsan_default_options(void) {{ return "{0}"; }}
 """
-INIT = """#!/busybox sh
-/busybox mkdir -p /tools /proc /dev /tmp
-/busybox --install -s /tools
-export PATH=/tools
-/busybox ln -sf /busybox /bin/sh
+INIT = """#!/bin/busybox sh
+/bin/busybox mkdir -p /usr/tools /proc /dev /tmp
+/bin/busybox --install -s /usr/tools
+export PATH=/usr/tools
+ln -sf /bin/busybox /bin/sh
 mount -t proc proc /proc; mount -t devtmpfs dev /dev; mkdir /dev/pts /dev/shm
 mount -t devpts pts /dev/pts; mount -t tmpfs tmp /tmp; ip link set lo up
 setsid sh -c '/usr/bin/{python} /exercise.py; /musl/bin/python /exercise.py' </dev/null 2>&1 | cat
@@ -92,7 +92,7 @@ def aarch64(scratch, source, dist):
     root = scratch / "guest"
     for package in (unpacked(VERSION, "arm64", with_needs=True), unpacked("musl", "arm64")):
         shutil.copytree(package, root, symlinks=True, dirs_exist_ok=True)
-    shutil.copy(unpacked("busybox-static", "arm64") / "bin/busybox", root)
+    shutil.copy(unpacked("busybox-static", "arm64") / "bin/busybox", root / "bin")
     call(f"/usr/bin/{VERSION}", "-m", "compileall", "-q", root / "usr/lib" / VERSION)
     install(dist, "manylinux_2_17_aarch64", root / "usr/lib/python3/dist-packages")
     musl_home(dist, "aarch64", root / "musl")
