@@ -99,7 +99,7 @@ class ChunkSink(Sink):
 
 
 def awaitable_here(monitor: Monitor, outcome: Awaitable[object]) -> Awaitable[object]:
-    if monitor.loop.may_block:
+    if not monitor.loop.awaits_callbacks:
         getattr(outcome, "close", bool)()
         raise TypeError("run_sync() cannot await what a callback or a target returned")
     return outcome

@@ -8,4 +8,5 @@ from .native import lib
 
 ALL = (2**64 - 1) & ~(0b111 << 31)  # but 32 to 34, which libc keeps for itself
 
-swap: Callable[[int], int] = lib.ac_swap_signal_mask  # returns the one before
+get: Callable[[], int] = lib.ac_get_signal_mask
+put: Callable[[int], None] = lib.ac_put_signal_mask

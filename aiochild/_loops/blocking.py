@@ -15,7 +15,8 @@ from .reactor import Owner, Reactor
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 3600.0
+# A signal does not end the wait if it came just before, or went to another thread.
+_LONGEST_WAIT = 0.25
 
 
 class _Cancelled(BaseException):
@@ -42,8 +43,9 @@ class BlockingLoop(Reactor):
     may_block = True
     _current: _Task
 
-    def __init__(self) -> None:
+    def __init__(self, *, awaits_callbacks: bool = False) -> None:
         super().__init__(object())
+        self.awaits_callbacks = awaits_callbacks
         self._runnable: dict[_Task, None] = {}
         self._tasks: set[_Task] = set()
 
@@ -73,11 +75,12 @@ class BlockingLoop(Reactor):
 
     def _step_main(self, main: _Task) -> None:
         """It runs no code of the user's, and never for long, so signals can wait for its await."""
-        mask = signal_mask.swap(signal_mask.ALL)
+        mask = signal_mask.get()
         try:
+            signal_mask.put(signal_mask.ALL)  # The handler of one that came before runs after it.
             self._step(main)
         finally:
-            signal_mask.swap(mask)
+            signal_mask.put(mask)
 
     def _step(self, task: _Task) -> None:
         del self._runnable[task]

@@ -32,7 +32,8 @@ def uninterrupted(function: _Function) -> _Function:
 class Loop(ABC):
     native: Any  # what tells this loop from another
     now: Callable[[], float] = staticmethod(time.monotonic)
-    may_block = False  # Nobody else is waiting for this loop, and it runs no async user code.
+    may_block = False  # Nobody else is waiting for this loop.
+    awaits_callbacks = True  # A user's would need asyncio or trio.
     _turn_ends = 0.0
 
     # ---- For the reactor

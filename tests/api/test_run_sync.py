@@ -9,6 +9,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run_sync, shell
+from aiochild._kernel import signal_mask
 from tests.support import in_host, on_time
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -114,3 +115,16 @@ def test_ctrl_c_at_any_moment_leaves_nothing():
             except KeyboardInterrupt:
                 assert not children(), step
     """)
+
+
+def test_ctrl_c_just_as_signals_are_held_does_not_leave_them_blocked(monkeypatch):
+    def interrupted(mask):
+        monkeypatch.undo()
+        signal_mask.put(mask)
+        raise KeyboardInterrupt
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    monkeypatch.setattr(signal_mask, "put", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run_sync(["true"])
+    assert signal.pthread_sigmask(signal.SIG_SETMASK, before) == before

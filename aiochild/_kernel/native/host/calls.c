@@ -51,11 +51,16 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result)
     return 1;
 }
 
-uint64_t ac_swap_signal_mask(uint64_t mask)
+uint64_t ac_get_signal_mask(void)
 {
-    uint64_t previous = 0;
-    ac_set_signal_mask(mask, &previous);
-    return previous;
+    uint64_t mask = 0;
+    RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &mask, sizeof mask);
+    return mask;
+}
+
+void ac_put_signal_mask(uint64_t mask)
+{
+    ac_set_signal_mask(mask, NULL);
 }
 
 void ac_close(int fd)

@@ -233,7 +233,7 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
     struct ac_plan *plan = &block->plan;
     plan->parent = getpid();
     if (plan->flags & AC_INHERIT_MASK)
-        RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &plan->signal_mask, 8);
+        plan->signal_mask = ac_get_signal_mask();
     block->holding = block->sharing = choose_sharing(plan);
     const uint32_t flags = plan->flags; /* the child is about to own the plan */
 
