@@ -113,6 +113,10 @@ _LAZY = {
     "when_output": "_api.readiness.when_output",
 }
 
+# These load together, with any of those names: a host that has run one command may then chroot or
+# drop its privileges.
+_CORE = ("_api.pidfd", "_api.run", "_api.spawn", "_kernel.sandbox")
+
 # Modules that are gone, but that stored pickles name.
 _FORMER = {
     "_command": {"FrozenMap": "_model.maps.FrozenMap"},
@@ -162,6 +166,8 @@ else:
 
     def __getattr__(name: str) -> object:
         value = globals()[name] = _load(__name__, _LAZY, name)
+        for module in _CORE:
+            __import__(f"{__name__}.{module}")
         return value
 
     def __dir__() -> list[str]:
