@@ -24,12 +24,6 @@ _RESERVED += rb"|until|while"
 _SIMPLE = rb"(?!(?:%s)(?![\w.-]))%s(?: *+(?:>>|[<>]&?)? *+%s)*+" % (_RESERVED, _WORD, _WORD)
 _PLAIN = re.compile(rb"%s(?: *+(?:&&|\|\|?|;) *+%s)*+" % (_SIMPLE, _SIMPLE))
 
-_VALUE = rb"(?:\$\([^()]*\)|%s)*+" % _WORD
-_CD = re.compile(rb"cd(?:\s++%s)*+[\s;]*+(?:#.*)?" % _VALUE)
-_ASSIGNMENT = re.compile(rb"(?:export\s+)?(\w+)=%s[\s;]*+(?:#.*)?" % _VALUE)
-_EXPANSION = re.compile(rb"\$\{?(\w+)")
-_OWN_SHELL = "each line has a shell of its own: join the commands with && on one line"
-
 
 def trim(line: bytes) -> bytes:
     line = _MARGIN.sub(b"", line).rstrip(b"\r\n")
@@ -43,25 +37,9 @@ def is_command(line: bytes) -> bool:
 
 def first_fault(lines: Sequence[bytes]) -> tuple[int, str] | None:
     """The number of a trimmed line, and what is wrong with it."""
-    moved_on = 0
-    assigned_on: dict[bytes, int] = {}
     for number, line in enumerate(lines, 1):
-        if cause := _not_one_line(line):
+        if cause := _not_one_line(line) or (is_command(line) and _not_whole(line)):
             return number, cause
-        if not is_command(line):
-            continue
-        if cause := _not_whole(line):
-            return number, cause
-        if moved_on:
-            return moved_on, f"this cd would not hold for line {number}, as {_OWN_SHELL}"
-        for name in _EXPANSION.findall(line) if assigned_on else ():
-            if name in assigned_on and not re.search(rb"(?<![\w${])%s\b" % name, line):
-                lost = f"${name.decode()} would not be set on line {number}"
-                return assigned_on[name], f"{lost}, as {_OWN_SHELL}"
-        if _CD.fullmatch(line):
-            moved_on = number
-        elif assignment := _ASSIGNMENT.fullmatch(line):
-            assigned_on[assignment[1]] = number
     return None
 
 

@@ -120,8 +120,6 @@ def test_a_command_that_spans_lines_is_refused(parse, text):
         ("true # it's\recho 'b'\necho c\n", "line 1: mixed line ends, with a CR"),
         ("# list\u2028echo a\n", "line 1: mixed line ends, with U+2028"),
         ("rm a\x85echo b\n", "line 1: mixed line ends, with U+0085"),
-        ("cd 'my build'\n\nrm -r *\n", "line 1: this cd would not hold for line 3"),
-        ("export OUT=$(pwd)/o\ntrue\nrm -r ${OUT}/*\n", "line 1: $OUT would not be set on line 3"),
     ],
 )
 def test_lines_that_would_not_do_what_they_seem_to_are_refused(parse, text, message):
@@ -137,9 +135,10 @@ def test_whole_commands_pass_and_the_check_runs_none(parse, tmp_path):
         "echo a # and &&",
         "echo '&&' \\| '<<END' done",
         "cd build && make",
+        "cd build",
         "n=1",
         "for n in 1 2; do echo $n; done",
-        "cd last",
+        "echo $n",
     ]
     assert [entry.text.decode() for entry in parse("\n".join(lines).encode())] == lines
     assert not (tmp_path / "ran").exists()
