@@ -12,6 +12,7 @@ from .._engine.settings import CHECKS, STREAMS, RunOptions, Settings
 from .._io.pipes import Pipe
 from .._io.routes import Fed, Routes
 from .._loops.monitor import Monitor
+from .._loops.reactor import Reactor
 from .._model import checks
 from .._model.command import Command, CommandLike, as_command
 from .._model.options import check_options
@@ -94,8 +95,9 @@ class Jobs(Schedule[FinishedJob]):
         retries: int,
         fail_fast: bool,
         options: dict[str, Any],
+        loop: Reactor | None = None,
     ) -> None:
-        super().__init__(commands, limit, ordered)
+        super().__init__(commands, limit, ordered, loop)
         self._run_options = {name: options[name] for name in (*CHECKS, *STREAMS) if name in options}
         self._settings = Settings(options)
         self._routes = self._settings.take_routes(options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
+import gc
 import os
 import signal
 from argparse import Namespace
@@ -10,19 +10,23 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from .._api.many import Job, Jobs, run_many
+from .._api.many import Job, Jobs
+from .._engine.schedule import check_limit
 from .._io.routes import DEVNULL
+from .._loops.blocking import BlockingLoop
+from .._loops.monitor import Monitor, Task
 from .._model.command import Command, shell
 from .._model.options import CommandOptions
 from . import batchfile, inheritance
 from .batchfile import Entry
 from .confinement import confinement
 from .exits import ENDING, Failure, features_or_fail, leave
+from .inbox import Inbox
 from .printer import Printer
 from .report import Report
 from .units import finite
 
-_PLACE = b"{}"
+_PLACE = "{}"
 _LAST_CALL = 1.0  # for each write after a signal: our reader may be stuck
 
 
@@ -38,48 +42,44 @@ def main(options: Namespace) -> int:
         entries = batchfile.arguments(options.file)
     else:
         entries = batchfile.commands(options.file)
-    return asyncio.run(_main(entries, options, settings))
-
-
-async def _main(entries: list[Entry], options: Namespace, settings: CommandOptions) -> int:
-    printer = Printer()
-    try:
-        return await Batch(entries, options, settings, printer).until_done()
-    finally:
-        printer.close()
+    gc.freeze()  # The collector need not walk the modules and the input again and again.
+    loop = BlockingLoop(awaits_callbacks=True)  # Those of --tag await only the printer.
+    return loop.run(Batch(loop, entries, options, settings).until_done())
 
 
 class Batch:
     _signal: int | None = None
 
     def __init__(
-        self, entries: list[Entry], options: Namespace, settings: CommandOptions, printer: Printer
+        self, loop: BlockingLoop, entries: list[Entry], options: Namespace, settings: CommandOptions
     ) -> None:
+        self._loop = loop
         self._entries = entries
         self._options = options
         self._settings = settings
-        self._printer = printer
-        self._template = list(map(os.fsencode, options.template))
+        self._inbox = Inbox(Monitor(loop), ENDING - inheritance.ignored_signals())
+        self._printer = Printer(Monitor(loop))
+        self._template = list(options.template)
         if self._template and not any(_PLACE in word for word in self._template):
             self._template.append(_PLACE)
         self._is_live = options.tag and not options.keep_order
-        self._report = Report(len(entries), printer, options)
+        self._report = Report(len(entries), self._printer, options)
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
         options, report = self._options, self._report
-        jobs = run_many(
+        jobs = Jobs(
             self._commands(),
-            limit=options.jobs,
+            limit=check_limit("-j", options.jobs),
             ordered=options.keep_order,
             retries=options.retries,
             fail_fast=options.fail_fast,
-            timeout=finite(options.timeout),
+            options={"timeout": finite(options.timeout)},
+            loop=self._loop,
         )
-        for number in ENDING - inheritance.ignored_signals():
-            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number, jobs)
+        Task(Monitor(self._loop), partial(self._obey_signals, jobs))
         try:
-            async with jobs, report.showing_progress():
+            async with jobs, report.showing_progress(Monitor(self._loop)):
                 async for job in jobs:
                     self._printer.raise_any_error()
                     if job.result is None or job.result.stopped_by != "request":
@@ -90,18 +90,22 @@ class Batch:
                 raise
         return int(report.has_failures) if self._signal is None else -self._signal
 
-    def _interrupt(self, number: int, jobs: Jobs) -> None:
-        if self._signal is None:
-            self._signal = number
-            self._printer.lose_patience(_LAST_CALL)
-            jobs._call_off()
-        elif number == signal.SIGINT:  # A second Ctrl-C skips the grace: the jobs die with us.
-            leave(-number)
+    async def _obey_signals(self, jobs: Jobs) -> None:
+        while True:
+            if (info := await self._inbox.get()) is None:
+                continue
+            if self._signal is None:
+                self._signal = info.si_signo
+                self._printer.lose_patience(_LAST_CALL)
+                jobs._call_off()
+            elif info.si_signo == signal.SIGINT:  # A second Ctrl-C skips the grace.
+                leave(-signal.SIGINT)  # The jobs die with us.
 
     def _commands(self) -> Iterator[Command | Job]:
         for entry in self._entries:
             if self._template:
-                argv = [word.replace(_PLACE, entry.text) for word in self._template]
+                argument = os.fsdecode(entry.text)
+                argv = [word.replace(_PLACE, argument) for word in self._template]
                 command = Command(argv, **self._settings)
             else:
                 command = shell(entry.text, **self._settings)

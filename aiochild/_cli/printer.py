@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from .._io.files import FileSink
-from .._loops.current import current_loop
 from .._loops.monitor import Monitor
 from .exits import Failure
 from .output import STDERR, STDOUT, streams_are_joined
@@ -17,9 +16,9 @@ class Printer:
     _error: Exception | None = None
     _patience: float | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         self.is_joined = streams_are_joined()
-        self._monitor = Monitor(current_loop())
+        self._monitor = monitor
         self._sinks = {STDOUT: self._open(STDOUT, "stdout")}
         self._sinks[STDERR] = (
             self._sinks[STDOUT] if self.is_joined else self._open(STDERR, "stderr")
@@ -57,7 +56,3 @@ class Printer:
         """From now on, a stream on which a write takes longer gets nothing more."""
         self._patience = seconds
         self._monitor.notify()
-
-    def close(self) -> None:
-        for sink in self._sinks.values():
-            sink.close()

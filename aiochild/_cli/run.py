@@ -19,6 +19,7 @@ from . import signals
 from .activity import Activity
 from .exits import ENDING, KILLED, TIMED_OUT, Failure, as_exit_code, features_or_fail, leave
 from .idle_shell import IdleShell
+from .inbox import Inbox
 from .launch import as_script, command_for, launch, start_failure
 from .output import STDOUT, complain, is_pipe
 from .summary import LIMIT_FLAGS, ReportFile, describe, statistics
@@ -53,7 +54,7 @@ class Run:
     def __init__(self, loop: BlockingLoop, options: Namespace) -> None:
         self._loop = loop
         self._options = options
-        self._inbox = signals.Inbox(Monitor(loop))
+        self._inbox = Inbox(Monitor(loop), signals.forwarded())
         self._idle_shell = IdleShell(Monitor(loop))
         # With a terminal the command stays in our group, as part of the shell's job.
         self._terminal = HostTerminal.find()

@@ -7,7 +7,6 @@ import signal
 from contextlib import suppress
 
 from .._engine.lifecycle import Lifecycle
-from .._kernel import fds
 from .._loops.monitor import Monitor
 from .exits import ENDING
 from .idle_shell import IdleShell
@@ -25,20 +24,6 @@ _START_PATIENCE = 1.0
 def forwarded() -> set[int]:
     """What was ignored, as under nohup, stays so."""
     return set(map(int, _FOR_THE_TREE | _FOR_THE_COMMAND)) - ignored_signals()
-
-
-class Inbox:
-    """Takes the signals for good. It blocks them, as a handler is not told the sender."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
-        self._wanted = forwarded()
-        self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._wanted)
-        self._pending = fds.pending_signals(self._wanted)
-
-    async def get(self, timeout: float | None = None) -> signal.struct_siginfo | None:
-        await self._monitor.until_ready(self._pending.number, timeout=timeout)
-        return signal.sigtimedwait(self._wanted, 0)
 
 
 async def is_due(

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 from .._loops.current import current_loop
 from .._loops.monitor import Monitor, Task
+from .._loops.reactor import Reactor
 from .._model import checks
 from .shutdown import outwait
 
@@ -37,8 +38,14 @@ class Schedule(AsyncIterator[T]):
     _is_left = False
 
     def __init__(
-        self, items: Iterable[Any] | AsyncIterable[Any], limit: int, ordered: bool
+        self,
+        items: Iterable[Any] | AsyncIterable[Any],
+        limit: int,
+        ordered: bool,
+        loop: Reactor | None = None,
     ) -> None:
+        """Without `loop`, it runs on that of the task that enters it."""
+        self._loop = loop
         self._items = items
         self._limit = limit
         # Answers that nobody has taken hold the next items back, which bounds the memory.
@@ -60,7 +67,7 @@ class Schedule(AsyncIterator[T]):
     async def __aenter__(self) -> Self:
         if self._monitor is not None:
             raise RuntimeError(f"a {self._call}() can be entered only once")
-        await (loop := current_loop()).checkpoint()
+        await (loop := self._loop or current_loop()).checkpoint()
         self._monitor = monitor = Monitor(loop)
         monitor.is_claimed = True
         self._owner = os.getpid()

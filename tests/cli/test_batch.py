@@ -150,9 +150,10 @@ def test_a_full_disk_is_reported():
     assert done.stderr == b"aiochild: cannot write the output: No space left on device\n"
 
 
-def test_rich_is_not_imported_without_a_terminal():
-    code = "import sys, aiochild._cli as c; c.main(['batch']); print('rich' in sys.modules)"
-    assert execute([sys.executable, "-c", code], input=b"true").stdout == b"False\n"
+def test_neither_rich_nor_asyncio_is_imported_without_a_terminal():
+    code = "import sys, aiochild._cli as c; c.main(['batch']); print(*sys.modules)"
+    loaded = set(execute([sys.executable, "-c", code], input=b"true").stdout.split())
+    assert b"aiochild._cli.batch" in loaded and loaded.isdisjoint({b"rich", b"asyncio"})
 
 
 @pytest.mark.parametrize(
