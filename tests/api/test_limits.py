@@ -199,6 +199,33 @@ def test_shared_pages_count_once():
     assert 100 * MIB < result.usage.peak_memory < 140 * MIB
 
 
+def test_a_shared_mapping_counts_once_while_workers_fault_it_in():
+    code = """
+        import mmap, os
+        data = mmap.mmap(-1, 100 << 20)
+        for at in range(0, len(data), 4096): data[at] = 1
+        for _ in range(12):
+            for _ in range(4):
+                if not os.fork():
+                    data[::65536]
+                    os._exit(0)
+            for _ in range(4): os.wait()
+    """
+    assert_left_alone(limited(python(code), memory=125 * MIB))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_another_users_shared_pages_count_once_without_the_right_to_trace():
+    script = "x=$(head -c 8000000 /dev/zero | tr '\\0' x); "
+    script += "for i in $(seq 12); do (sleep 0.3; :) & done; wait"
+    code = f"""
+        command = shell({script!r}, user=65534, group=65534, cwd="/")
+        print(aiochild.run_sync(command, limits=aiochild.Limits(64 << 20), check=False).stopped_by)
+    """
+    like_docker = ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-perfmon"]
+    assert in_host(code, prefix=like_docker) == "None\n"
+
+
 @pytest.mark.parametrize("kcmp", ["allowed", "refused"])
 def test_a_child_that_borrows_its_parents_memory_until_its_exec_is_free(tmp_path, kcmp):
     os.mkfifo(gate := tmp_path / "gate")
