@@ -115,7 +115,7 @@ _LAZY = {
 
 # These load together, with any of those names: a host that has run one command may then chroot or
 # drop its privileges.
-_CORE = ("_api.pidfd", "_api.run", "_api.spawn", "_kernel.sandbox")
+_CORE = ("_api.pidfd", "_api.run", "_api.spawn")
 
 # Modules that are gone, but that stored pickles name.
 _FORMER = {

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import os
 
 from .._model.sandbox import Sandbox
+from .features import landlock_abi
 from .native import lib
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
@@ -21,29 +21,6 @@ _NAMES_AND_CERTIFICATES = (
     *("/etc/services", "/etc/protocols", "/etc/ssl/certs", "/etc/ssl/cert.pem"),
     *("/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates"),
 )
-_NO_LANDLOCK = {
-    errno.ENOSYS: "Landlock (Linux 5.13), which this kernel lacks or this container hides",
-    errno.EOPNOTSUPP: "Landlock, which this kernel has turned off: add it to lsm= at boot",
-}
-
-
-def landlock_abi() -> int:
-    """The version of Landlock. It raises if no sandbox can be enforced here."""
-    abi: int = lib.ac_landlock_abi()
-    if abi <= 0:
-        what = _NO_LANDLOCK.get(-abi, "Landlock, which this container refuses")
-        raise OSError(-abi or errno.ENOSYS, f"sandbox needs {what}")
-    if not lib.ac_can_filter():
-        raise OSError(errno.ENOSYS, "sandbox needs seccomp filters, on x86-64 or aarch64")
-    return abi
-
-
-def is_available() -> bool:
-    try:
-        landlock_abi()
-    except OSError:
-        return False
-    return True
 
 
 def orders(sandbox: Sandbox) -> tuple[dict[str, int], tuple[bytes, ...]]:

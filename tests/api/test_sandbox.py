@@ -114,6 +114,19 @@ def test_every_way_to_change_a_file_outside_is_closed(work, abi):
     assert_outcomes(expected, Sandbox(write=[work]), cwd=work)
 
 
+def test_an_overlay_cannot_clear_a_folder_outside(work):
+    """Overlayfs empties `work` in its workdir as it is set up, and Landlock is not asked."""
+    (kept := work.parent / "work" / "file").touch()
+    (upper := work.parent / "upper").mkdir()
+    folders = {"lowerdir": work.parent / "outside", "upperdir": upper, "workdir": work.parent}
+    statements = ["libc.unshare(0x10020000); fs = libc.syscall(430, b'overlay', 0)"]
+    statements += [f"call(431, fs, 1, b'{key}', {bytes(at)}, 0)" for key, at in folders.items()]
+    statements.append("call(431, fs, 6, None, None, 0)")
+    outcomes = attempt(statements, Sandbox())
+    assert kept.exists()
+    assert outcomes[statements[-1]] == "ENOSYS"
+
+
 def test_everything_works_beneath_write(work, abi):
     statements = [
         "os.makedirs('a/b'); open('a/file', 'w').write('text')",
@@ -260,6 +273,21 @@ def test_abstract_sockets_count_as_network():
         connect = f"socket.socket(socket.AF_UNIX).connect({server.getsockname()})"
         assert_outcomes({connect: "EPERM"}, Sandbox())
         assert_outcomes({connect: "done"}, Sandbox(network=True))
+
+
+def test_clone3_is_missing_since_it_can_choose_a_cgroup(abi):
+    expected = {
+        "call(435, None, 0)": "ENOSYS",
+        "os.close(os.pidfd_open(os.getpid()))": "done",
+        "import threading; threading.Thread().start()": "done",
+        "os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)": "done",
+    }
+    assert_outcomes(expected, Sandbox())
+
+
+def test_it_cannot_replace_its_parents_keyring(abi):
+    keyctl = 219 if platform.machine() == "aarch64" else 250
+    assert_outcomes({f"call({keyctl}, 18)": "EACCES"}, Sandbox(), contain="tree")
 
 
 def test_it_cannot_type_into_its_terminal():

@@ -16,7 +16,9 @@
 #define NATIVE_ABI 0xC00000B7
 #endif
 
-enum { IO_URING_SETUP = 425, IO_URING_REGISTER = 427, OPENAT2 = 437, X32_CALLS = 0x40000000 };
+/* From IO_URING_SETUP to FSPICK there is only io_uring, and the newer way to mount. */
+enum { IO_URING_SETUP = 425, FSPICK = 433, CLONE3 = 435, OPENAT2 = 437, X32_CALLS = 0x40000000 };
+enum { SESSION_TO_PARENT = 18 };
 enum { LOAD = 0x20, AND = 0x54, IF_EQUAL = 0x15, IF_AT_LEAST = 0x35, RETURN = 0x06 };
 enum { NUMBER = 0, ABI = 4, ARGUMENTS = 16 }; /* offsets in struct seccomp_data */
 
@@ -26,6 +28,7 @@ enum {
     NEWER_CALLS,
     SOCKET,
     IOCTL,
+    KEYCTL,
     PRLIMIT,
     OPEN,
     OPENAT,
@@ -94,14 +97,18 @@ static void choose_by_number(struct program *program, int offline, int guards_tr
 #endif
     }
     branch(program, IF_EQUAL, SYS_ioctl, IOCTL, NEXT);
+    branch(program, IF_EQUAL, SYS_keyctl, KEYCTL, NEXT);
     branch(program, IF_EQUAL, SYS_prlimit64, PRLIMIT, ALLOW);
 
-    /* No filter sees what io_uring or openat2 is asked. Their callers know how to do without. */
+    /* No filter sees what io_uring, openat2 or clone3 is asked, and clone3 can choose a cgroup.
+     * Landlock is not asked when an overlay is set up, which clears its work folder.
+     * The callers of all these know how to do without. */
     label(program, NEWER_CALLS);
     branch(program, IF_AT_LEAST, X32_CALLS, MISSING, NEXT);
     if (guards_truncation)
         branch(program, IF_EQUAL, OPENAT2, MISSING, NEXT);
-    branch(program, IF_AT_LEAST, IO_URING_REGISTER + 1, ALLOW, MISSING);
+    branch(program, IF_EQUAL, CLONE3, MISSING, NEXT);
+    branch(program, IF_AT_LEAST, FSPICK + 1, ALLOW, MISSING);
 }
 
 static void judge_arguments(struct program *program, int offline, int guards_truncation)
@@ -116,6 +123,10 @@ static void judge_arguments(struct program *program, int offline, int guards_tru
     load_argument(program, 1);
     branch(program, IF_EQUAL, TIOCSTI, DENY, NEXT);
     branch(program, IF_EQUAL, TIOCLINUX, DENY, ALLOW);
+
+    label(program, KEYCTL); /* This one replaces the parent's credentials. */
+    load_argument(program, 0);
+    branch(program, IF_EQUAL, SESSION_TO_PARENT, DENY, ALLOW);
 
     label(program, PRLIMIT); /* Setting another's limits could blind the keeper, or kill it. */
     load_argument(program, 0);
