@@ -13,6 +13,7 @@ from typing import Any
 from .._api.many import Job, Jobs
 from .._engine.schedule import check_limit
 from .._io.routes import DEVNULL
+from .._kernel.local import Burst
 from .._loops.blocking import BlockingLoop
 from .._loops.monitor import Monitor, Task
 from .._model.command import Command, shell
@@ -54,6 +55,7 @@ class Batch:
         self, loop: BlockingLoop, entries: list[Entry], options: Namespace, settings: CommandOptions
     ) -> None:
         self._loop = loop
+        self._burst = Burst()
         self._entries = entries
         self._options = options
         self._settings = settings

@@ -87,6 +87,8 @@ class Lifecycle:
         try:
             self._watch(process.waits_on())
             monitor.loop.admit(self)
+            if process.first_look:
+                self._timer = monitor.loop.later(process.first_look, self.advance, self)
         except BaseException:
             self._watch(())
             monitor.loop.discharge(self)

@@ -17,6 +17,9 @@ from .plan import Plan
 from .process import EXITED, STARTING, at_least, read_usage
 from .remote import Delegated, RemoteProcess
 
+# Until then the keeper's messages wait, so that a short command wakes us only once.
+_FIRST_LOOK = 0.01
+
 _BREACHES: dict[int, TreeLimit] = {
     lib.AC_OVER_MEMORY: "memory",
     lib.AC_OVER_PROCESSES: "processes",
@@ -31,11 +34,12 @@ class KeeperLauncher(Launcher):
     def launch(self, plan: Plan) -> KeptProcess:
         channel, keepers_end = fds.socket_pair()
         try:
+            is_awaited = bool(plan.flags & lib.AC_CONFIRM)
             plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
             if plan.cgroup and features.current_backend() == "clone3":
                 plan.fields["watch"] |= lib.AC_WATCH_BY_CLONE3
             plan.move(keepers_end.number, lib.AC_CHANNEL)
-            process = KeptProcess(plan, channel, LOCAL.launch(plan))
+            process = KeptProcess(plan, channel, LOCAL.launch(plan), is_awaited)
         except BaseException:
             channel.close()
             raise
@@ -52,19 +56,23 @@ KEEPER = KeeperLauncher()
 class KeptProcess(RemoteProcess):
     """The keeper's child. Nothing is left when the keeper, our own child, is reaped."""
 
-    def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess) -> None:
+    def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess, is_awaited: bool) -> None:
         tree = Delegated(channel, partial(_wake, keeper), lambda _: procfs.descendants(keeper.pid))
         super().__init__(plan, tree, "keeper", wants_pidfd=keeper.pidfd is not None)
         self.pid = keeper.pid  # until the child's is known
         self.pipes = keeper.pipes
         self._keeper = keeper
         self._has_limits, self._cgroup = plan.command.limits is not None, plan.cgroup
+        if not is_awaited:
+            self.first_look = _FIRST_LOOK
 
     def waits_on(self) -> tuple[int, ...]:
         # The keeper's exit counts from the start: only then is its lane sure to be drained.
-        return super().waits_on() + self._keeper.waits_on()[:1]
+        keepers_exit = self._keeper.waits_on()[:1]
+        return keepers_exit if self.first_look else super().waits_on() + keepers_exit
 
     def _listen(self) -> bool:
+        self.first_look = 0
         news = self._keeper.poll()
         news = super()._listen() or news
         if self._keeper.state >= EXITED and self.containment.is_listening:

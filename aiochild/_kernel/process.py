@@ -59,6 +59,7 @@ class Process(ABC):
 
     state = STARTING
     pid = 0
+    first_look = 0.0  # If set, `waits_on` misses news until a `poll`, which is due this soon.
     pidfd: fds.Fd | None = None
     pipes: list[fds.Fd | None]  # our ends, by the child's number, for the owner to take
     containment: Containment

@@ -131,7 +131,7 @@ AS_ROOT = {"user": 54321, "group": 54321}
         ("fcntl", (1, 8), {}, None),  # F_SETOWN, for the tether
         ("prctl", (0, 36), TREE, "needs a subreaper"),
         ("signalfd4", None, TREE, "cannot set up the keeper"),
-        ("clone", (0, 17), TREE, "cannot create the process"),
+        ("clone", (0, 0x111), TREE, "cannot create the process"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.isidentifier() else "",
 )

@@ -10,6 +10,7 @@
 #include "keeper.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -68,12 +69,26 @@ static void host_is_gone(void)
     watched[CONTROL].fd = watched[HOST].fd = -1;
 }
 
+static int run_plan(void *block)
+{
+    ac_set_up(block);
+    ac_finish(block);
+}
+
+/* Returns 0 in a child that has a copy of our memory. */
 static long fork_child(struct ac_block *block)
 {
     long pid = block->plan.watch & AC_WATCH_BY_CLONE3 ? ac_cgroup_fork() : -ENOSYS;
     if (pid >= 0)
         return pid;
 #if AC_TRAMPOLINE
+    /* Even our few pages take a while to copy. So it shares them, as the host's does. */
+    static _Alignas(16) char stack[AC_STACK_SIZE];
+    if (!(block->plan.flags & AC_SET_IDS) && !(block->plan.watch & AC_WATCH_CGROUP)) {
+        long top = (long)(stack + sizeof stack);
+        block->sharing = 1;
+        return ac_trampoline(SYS_clone, SIGCHLD | CLONE_VM, top, 0, 0, run_plan, block);
+    }
     pid = RAW(SYS_clone, SIGCHLD);
 #else
     pid = fork();
@@ -124,10 +139,8 @@ static void start_child(struct ac_block *block)
     block->plan.report_fd = report[1];
     int counter = block->plan.watch ? start_watching(block) : -1;
     long pid = fork_child(block);
-    if (pid == 0) {
-        ac_set_up(block);
-        ac_finish(block);
-    }
+    if (pid == 0)
+        run_plan(block);
     message.pid = (int32_t)need(AC_STEP_FORK, pid);
     RAW(SYS_setpgid, 0, 0);
     if (block->plan.max_processes)
