@@ -32,10 +32,9 @@ def send(fd: int, data: bytes, descriptors: Sequence[int] = ()) -> int:
         borrowed.detach()
 
 
-def stop_receiving(fd: int) -> None:
-    """What has come can still be read, and the other end's writes fail from now on."""
-    borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
-    try:
-        borrowed.shutdown(_socket.SHUT_RD)
-    finally:
-        borrowed.detach()
+def has_unread(fd: int) -> bool:
+    """Whether the other end, which is still open, has yet to read some of what we sent."""
+    import fcntl
+    import termios
+
+    return any(fcntl.ioctl(fd, termios.TIOCOUTQ, bytes(4)))

@@ -103,12 +103,16 @@ async def test_a_call_cancelled_just_before_its_turn_never_runs(server, tmp_path
 
 
 async def test_a_worker_that_dies_while_idle_fails_no_call(server):
-    async with server.pool(1) as pool:
+    async with server.pool(1, linger=0) as pool:
         for is_noticed, size in itertools.product([False, True], [1, 2**20]):
             os.kill(pid := await pool.call(os.getpid), signal.SIGKILL)
             if is_noticed:
                 await eventually(lambda pid=pid: stat(pid) is None)
             assert await pool.call(len, bytes(size)) == size
+        # A fork of the worker keeps its socket open, so the kernel reports no reset.
+        await pool.call(lambda: os.fork() or time.sleep(600))
+        os.kill(await pool.call(os.getpid), signal.SIGKILL)
+        assert await pool.call(abs, -1) == 1
 
 
 async def test_errors_and_large_values_travel_and_the_worker_goes_on(server):

@@ -52,6 +52,8 @@ class _Inbox(Sink):
 class _Outbox(Input):
     """Writes the parts that did not fit at once, and then closes."""
 
+    is_done = False
+
     def __init__(self, monitor: Monitor, fd: fds.Fd, parts: list[memoryview]) -> None:
         super().__init__(monitor, fd)
         self._parts = deque(parts)
@@ -61,11 +63,12 @@ class _Outbox(Input):
         try:
             rest = parts[0] = parts[0][self.write(parts[0]) :]
         except ConnectionError:
-            parts.clear()
-        else:
-            if not rest:
-                parts.popleft()
+            self.close()
+            return
+        if not rest:
+            parts.popleft()
         if not parts:
+            self.is_done = True
             self.close()
 
     def close(self) -> None:
@@ -77,6 +80,7 @@ class DataSocket(Output):
     """Sends and receives in the background. Whole messages gather in `received`."""
 
     _outbox: _Outbox | None = None
+    _was_unheard = False
 
     def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
         super().__init__(monitor, fd)
@@ -88,15 +92,16 @@ class DataSocket(Output):
 
     def send(self, parts: list[bytes]) -> None:
         """The child must have read all that was sent before. If it is gone, its status tells."""
-        if (number := self.fd.number) < 0:
-            return
         if sum(map(len, parts)) <= CHUNK:  # To join large parts would hold the loop up.
             parts = [b"".join(parts)]
         try:
+            if (number := self.fd.number) < 0:
+                raise BrokenPipeError
             done = sockets.send(number, parts[0])
         except BlockingIOError:
             done = 0
         except ConnectionError:
+            self._was_unheard = True
             return
         if done < len(parts[0]) or len(parts) > 1:
             rest = [memoryview(part) for part in parts]
@@ -108,14 +113,18 @@ class DataSocket(Output):
         try:
             return super().pump()
         except ConnectionResetError:  # The child died, and left some of the call unread.
+            self._was_unheard = True
             self.close()
             return 0
 
-    def hear_no_more(self) -> None:
-        """Reads what the child has sent so far. If it is still alive, it can send nothing else."""
-        if self.is_open:
-            sockets.stop_receiving(self.fd.number)
-        self.catch_up()
+    def was_left_unread(self) -> bool:
+        """Whether a child that has ended surely did not read all that was sent."""
+        if self._was_unheard or (self._outbox is not None and not self._outbox.is_done):
+            return True
+        if self.is_open and sockets.has_unread(self.fd.number):  # A fork holds the other end,
+            return True
+        self.catch_up()  # or did until just now.
+        return self._was_unheard
 
     def catch_up(self) -> None:
         """Reads what a child that has exited left."""

@@ -18,6 +18,7 @@ from ..protocol.outcomes import ERROR, Unpicklable, summary
 from .functions import reduce_function
 
 _SMALL = 4096
+_modules_to_copy = cloudpickle.list_registry_pickle_by_value
 _RANDOM_MODULES = ("random", "numpy.random")
 _MAKERS = frozenset(getattr(makers, name) for name in makers.__all__)
 
@@ -44,7 +45,9 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         """The message, the copies, and whether a function went by value. It keeps none of them."""
         copies: list[object] = []  # the classes that go by value, and `__main__`'s functions
         self.copies, self.has_copied = copies, False
-        self.dump((function, args, copies))  # That list is whole when its turn comes.
+        pickle.Pickler.dump(
+            self, (function, args, copies)
+        )  # That list is whole when its turn comes.
         message = wire.framed(*self._parts)
         del self.copies, self._parts[:]
         self.clear_memo()
@@ -55,9 +58,9 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind is BuiltinFunctionType:  # Its own answer, without cloudpickle's slow look-up.
             return value.__reduce__()
-        if kind is FunctionType and value in _MAKERS:
-            return NotImplemented
         if kind is FunctionType:
+            if value in _MAKERS or _goes_by_name(value):
+                return NotImplemented
             reduced = reduce_function(value, self.globals_ref) or super().reducer_override(value)
             if reduced is not NotImplemented:
                 self.has_copied = True
@@ -75,6 +78,13 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type) and reduced is not NotImplemented:
             self.copies.append(value)
         return reduced
+
+
+def _goes_by_name(function: FunctionType) -> bool:
+    """The usual case, which cloudpickle takes long to see."""
+    module = function.__module__
+    found = getattr(sys.modules.get(module), function.__qualname__, None)
+    return found is function and module != "__main__" and not _modules_to_copy()
 
 
 _spare: list[_CallPickler] = []

@@ -28,7 +28,6 @@ from .session import Session
 
 # What a call with a timeout has on top of it, for a worker to start, and to load the function.
 PATIENCE = 5.0
-_ANSWERED = 2  # messages: that the function has begun, and its outcome
 
 
 class Ticket(Monitor):
@@ -79,7 +78,7 @@ class Worker:
     _ticket: Ticket | None = None  # while it is busy
     _timer: Timer | None = None
     _began = 0.0
-    _has_begun = _is_ending = False
+    _is_ending = False
 
     def __init__(
         self,
@@ -126,12 +125,14 @@ class Worker:
 
     def take(self, ticket: Ticket) -> None:
         """What goes wrong is for the ticket to hear, since this may run for another call."""
-        self._ticket, self._has_begun, self._began = ticket, False, time.monotonic()
+        self._ticket, self._began = ticket, time.monotonic()
         self._monitor.on_news, ticket.is_sent = self._on_news, True
         try:
+            cue = wire.BEGIN
             if ticket.timeout is not None:
+                cue = wire.ANNOUNCE
                 self._set_timer(ticket.timeout + PATIENCE, ticket)
-            self._request.socket.send(ticket.call.message)
+            self._request.socket.send([*ticket.call.message, cue])
         except Exception as error:
             self._monitor.fail(error)
 
@@ -145,16 +146,16 @@ class Worker:
             self._timer = None
 
     def _on_news(self) -> None:
-        ticket, count = self._ticket, len(self._request.socket.received)
+        ticket, received = self._ticket, self._request.socket.received
         assert ticket is not None
-        if count >= _ANSWERED and self._monitor.error is None:
+        if received and received[-1] and self._monitor.error is None:
             self._finish(ticket)
         elif not self.is_ready():
             ticket.wake()
-        elif count and not self._has_begun:
-            self._has_begun, self._began = True, time.monotonic()
-            if ticket.timeout is not None:
-                self._set_timer(ticket.timeout, ticket)
+        elif received and ticket.timeout is not None:  # The function has begun.
+            received.clear()
+            self._began = time.monotonic()
+            self._set_timer(ticket.timeout, ticket)
 
     def _finish(self, ticket: Ticket) -> None:
         received = self._request.socket.received
@@ -184,19 +185,21 @@ class Worker:
         lifecycle, socket, timeout = self._lifecycle, self._request.socket, ticket.timeout
         assert lifecycle is not None
         self._monitor.on_news = None
-        is_late = not (self._is_ending or lifecycle.has_ended())
+        has_ended = lifecycle.has_ended()
+        is_late = not (self._is_ending or has_ended)
         try:
             self._monitor.raise_any_error()
-            socket.hear_no_more()  # It cannot begin the function without telling us.
+            socket.catch_up()
+            never_began = has_ended and socket.was_left_unread()
         except BaseException as error:
             await self.close(error)
             raise
-        if len(socket.received) >= _ANSWERED:
+        if socket.received and socket.received[-1]:
             ticket.outcome = socket.received.pop()
         elif is_late:
             lifecycle.stop(why="timeout")
         await self.close(None)
-        if ticket.outcome is not None or (may_try_again and not (socket.received or is_late)):
+        if ticket.outcome is not None or (may_try_again and never_began):
             return
         result = lifecycle.result(outcome=Outcome("timeout", timeout) if is_late else UNEVENTFUL)
         command, duration = self._command_of(ticket.call), time.monotonic() - self._began

@@ -5,8 +5,10 @@ _kernel/native/api.h says how a child is asked for. After the plan, its data soc
     to the child    its role and its context; then the pickled call
     to the caller   the outcome, unless the child was spawned
 
-A pool's worker takes one call after another. It sends an empty message just before each
-function begins, and then the outcome. The server's report on its own start is an outcome too.
+A pool's worker takes one call after another. Each is followed by a cue, which the worker reads
+just before the function begins: so if that is left unread, the call can go to another worker.
+After `ANNOUNCE` it sends an empty message then. The server's report on its own start is an
+outcome too.
 """
 
 from __future__ import annotations
@@ -18,6 +20,8 @@ SIZE_BYTES = 8
 
 # What a child does with its calls.
 SPAWN, CALL, SERVE = b"scw"
+
+BEGIN, ANNOUNCE = b"b", b"a"  # the cues
 
 _SMALL = 32 * 1024
 

@@ -11,13 +11,13 @@ import sys
 from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
 from atexit import _clear as forget_exit_functions
 from atexit import _run_exitfuncs as run_exit_functions
-from os import _exit, close, getpid
+from os import _exit, close, getpid, read
 from sys import modules
 from types import CoroutineType
 
 from ..._kernel.serving import carry_out_plan, receive_plan
 from ..protocol import context
-from ..protocol.wire import CALL, SERVE, SPAWN, read_message, write_message
+from ..protocol.wire import ANNOUNCE, CALL, SERVE, SPAWN, read_message, write_message
 from .reply import dump_error, dump_value, load_call
 from .streams import flush, renew
 
@@ -94,6 +94,13 @@ def _serve(data: int, pid: int) -> None:
         pass
 
 
+def _take_cue(data: int) -> None:
+    if not (cue := read(data, 1)):
+        raise EOFError
+    if cue == ANNOUNCE:
+        write_message(data, b"")
+
+
 def _answer(call: list[Any], data: int, role: int) -> bytes:
     copies: list[Any] = []
     try:
@@ -101,7 +108,7 @@ def _answer(call: list[Any], data: int, role: int) -> bytes:
             function, args, copies = load_call(call)
         finally:
             if role == SERVE:
-                write_message(data, b"")
+                _take_cue(data)
         value = function(*args)
         if type(value) is CoroutineType:
             import asyncio
