@@ -46,6 +46,11 @@ if inspect.iscoroutine(outcome := eval(code, globals())):
 """
 
 
+def skip_if_it_cannot_run(code):
+    if "Sandbox(" in code and not aiochild.features().sandbox:
+        pytest.skip("no sandbox here")
+
+
 def output_of(*arguments, cwd):
     argv = [sys.executable, "-W", "error", *arguments]
     done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=90 * SLOWDOWN)
@@ -55,8 +60,7 @@ def output_of(*arguments, cwd):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_an_example(path, tmp_path):
-    if "Sandbox(" in path.read_text() and not aiochild.features().sandbox:
-        pytest.skip("no sandbox here")
+    skip_if_it_cannot_run(path.read_text())
     shown = output_of(path, cwd=tmp_path)
     assert re.search(EXPECTED[path.stem], shown, re.S), shown
 
@@ -72,6 +76,7 @@ def test_the_backup_is_whole_and_its_checksum_right(tmp_path):
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_in_the_docs(name, tmp_path):
+    skip_if_it_cannot_run(BLOCKS[name])
     output_of("-c", RUN_BLOCK, BLOCKS[name], cwd=tmp_path)
 
 
