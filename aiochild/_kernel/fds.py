@@ -70,7 +70,7 @@ class Fd:
             return number
 
     def close(self) -> None:
-        if self.number >= 0:
+        if self.number >= 0 and _open is not None:  # It is None late in the interpreter's exit
             with lock:
                 number, self.number = self.number, -1
                 if _open.get(number, self) is self._entry:

@@ -60,7 +60,10 @@ def _run(call: list[Any], data: int, role: int) -> int:
         else:
             reply = _answer(call, data, role)
             if getpid() == pid:  # The function may have forked, and returned twice.
-                write_message(data, reply)
+                try:
+                    write_message(data, reply)
+                except ConnectionError:  # The caller has given up, and is about to stop us.
+                    status = 1
     except SystemExit as exit:
         if isinstance(exit.code, int):
             status = exit.code & 0xFF
