@@ -278,7 +278,7 @@ def test_abstract_sockets_count_as_network():
 def test_clone3_is_missing_since_it_can_choose_a_cgroup(abi):
     expected = {
         "call(435, None, 0)": "ENOSYS",
-        "os.close(os.pidfd_open(os.getpid()))": "done",
+        "call(434, os.getpid(), 0)": "done",
         "import threading; threading.Thread().start()": "done",
         "os.waitpid(os.posix_spawn('/bin/true', ['true'], {}), 0)": "done",
     }

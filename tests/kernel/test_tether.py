@@ -8,7 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 import aiochild
-from tests.support import host_argv, in_host, needs_root, python
+from tests.kernel.test_native import needs
+from tests.support import SLOWDOWN, host_argv, in_host, needs_root, python
 from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -33,6 +34,17 @@ def host(body, loop="asyncio"):
             yield process
         finally:
             process.kill()
+
+
+@needs("strace")
+def test_a_child_cannot_outrun_its_tether(nothing_leaks):
+    if subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
+        pytest.skip("strace cannot trace here")
+    script = "sleep 60 & kill -KILL $PPID; wait"
+    code = f"aiochild.features(); aiochild.run_sync(shell({script!r}))"
+    slow_to_tie = ["strace", "-qqo/dev/null", "-etrace=prlimit64", "-einject=all:delay_enter=15000"]
+    assert subprocess.run([*slow_to_tie, *host_argv(code)]).returncode == -signal.SIGKILL
+    assert wait_until(lambda: not nothing_leaks.marked(), 5 * SLOWDOWN)
 
 
 def test_on_every_loop(loop_name, nothing_leaks):

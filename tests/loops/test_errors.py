@@ -130,7 +130,8 @@ def test_ctrl_c_in_a_callback_during_a_burst_leaves_the_loop_usable(factory):
     """)
 
 
-def test_running_out_of_memory_is_one_memory_error(loop_name):
+def test_running_out_of_memory_is_one_memory_error(loop_name, monkeypatch):
+    monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or a free-threaded Python has 1 GiB in hand
     code = """
         import resource
         async def main():

@@ -126,6 +126,7 @@ struct ac_block {
     int32_t sharing;  /* the kernel zeroes this when the child has exec'd or died */
     int32_t received; /* the child has emptied its lane */
     int32_t holding;  /* the child has yet to close the descriptors that are not its own */
+    int32_t untied;   /* the host has yet to tie the tether */
     /* What ac_launch leaves for its caller. The child touches none of it. */
     int32_t pid, exit_fd, pidfd;
     int32_t our_ends[4]; /* AC_PIPES of them; -1 where there is none */

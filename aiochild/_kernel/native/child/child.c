@@ -184,6 +184,15 @@ static void keep_across_exec(struct ac_block *block, int fd)
         ac_check(block, AC_STEP_HAND_OVER, RAW(SYS_fcntl, fd, F_SETFD, 0), 0);
 }
 
+/* The parent-death signal would not reach what the program starts. The wait is bounded, since
+ * an emulator's vfork shares no memory. */
+static void await_tether(struct ac_block *block)
+{
+    const long patience[2] = {0, 50000000};
+    if (__atomic_load_n(&block->untied, __ATOMIC_ACQUIRE))
+        RAW(SYS_futex, &block->untied, AC_FUTEX_WAIT, 1, patience);
+}
+
 int ac_child_main(void *argument)
 {
     struct ac_block *block = argument;
@@ -197,6 +206,7 @@ int ac_child_main(void *argument)
         ac_hand_over(block);
     }
     ac_set_up(block);
+    await_tether(block);
     if (plan->flags & AC_IDS_AFTER_EXEC) {
         keep_across_exec(block, plan->report_fd);
         keep_across_exec(block, plan->sandbox ? plan->ruleset_fd : -1);

@@ -236,6 +236,8 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
         plan->signal_mask = ac_get_signal_mask();
     block->holding = block->sharing = choose_sharing(plan);
     const uint32_t flags = plan->flags; /* the child is about to own the plan */
+    const int wants_tether = flags & AC_TETHER && !(flags & AC_KEPT);
+    block->untied = wants_tether && block->sharing;
 
     /* A child that stays in our memory until its exec can report through the block. */
     int result = ac_open_pipes(block);
@@ -251,8 +253,11 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
         block->sharing = 0;
         return result;
     }
-    if (flags & AC_TETHER && !(flags & AC_KEPT))
+    if (wants_tether) {
         block->tether_error = -ac_tether_tie(ac_tether_target(flags, result), block->tether);
+        __atomic_store_n(&block->untied, 0, __ATOMIC_RELEASE);
+        RAW(SYS_futex, &block->untied, AC_FUTEX_WAKE, 1);
+    }
     if (block->lane_state != AC_LANE_LOADED) /* on our own table it has no copies yet */
         ac_await_closing(block);
     return block->pid = result;
