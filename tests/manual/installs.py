@@ -61,7 +61,7 @@ def lowest_versions(folder, source, python):
     copy = shutil.copytree(source, folder / "source")
     call(folder / "bin/pip", "install", "-q", "--no-build-isolation", *floors, f"-e{copy}[test]")
     exercise(python, copy)
-    pytest = ["-m", "pytest", "-qn2", "-Wignore::SyntaxWarning"]  # old code on a new Python
+    pytest = ["-m", "pytest", "-q", "-n2", "-Wignore::SyntaxWarning"]  # old code on a new Python
     call(python, *pytest, "-k", ON_THE_FLOORS, cwd=copy)
 
 

@@ -45,7 +45,7 @@ cd {folder} && uname -sr && {pytest} </dev/null 2>&1 | cat
 
 def main():
     pytest = ["setsid", "--wait", sys.executable, "-m", "pytest"]  # PID 1 is in no group.
-    pytest += ["-qn2", "-pno:cacheprovider", "--timeout=1200"]
+    pytest += ["-q", "-n2", "-pno:cacheprovider", "--timeout=1200"]
     script = SCRIPT.format(
         path=shlex.quote(os.environ["PATH"]),
         folder=shlex.quote(os.getcwd()),
