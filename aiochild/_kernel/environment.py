@@ -17,10 +17,12 @@ class Environment:
         path = variables.get("PATH", os.defpath) or "."  # An empty one is the current directory.
         self.search = path.encode(checks.FS_ENCODING, checks.FS_ERRORS)
 
-    def changed(self, changes: dict[str, Any]) -> Environment:
+    def changed(self, changes: maps.Variables) -> Environment:
         """A value of None removes the name."""
-        variables = {**self.variables, **changes}
-        for name, value in changes.items():
+        variables = self.variables | changes.strings
+        if changes.block is not None and len(variables) == len(self.variables) + len(changes):
+            return Environment(variables, self.block + changes.block)  # Every name is new.
+        for name, value in changes.strings.items():
             if value is None:
                 del variables[name]
         return Environment(variables)

@@ -62,7 +62,7 @@ class Plan:
         self.environment = environment.Environment(variables.strings, variables.block)
 
     def _add_to_environment(self, variables: Variables) -> None:
-        self.environment = self.environment.changed(variables.strings)
+        self.environment = self.environment.changed(variables)
 
     def _set_pwd(self) -> None:
         extra = self.command._options.get("extra_env")
@@ -71,7 +71,7 @@ class Plan:
                 directory: str | None = environment.working_directory(self.cwd)
             except OSError:  # Ours has been removed.
                 directory = None
-            self.environment = self.environment.changed({"PWD": directory})
+            self.environment = self.environment.changed(Variables({"PWD": directory}))
 
     def _execute(self, program: Any) -> None:
         self.program = os.fsencode(program)

@@ -39,24 +39,24 @@ class FrozenMap(Mapping[K, V]):
 class Variables(FrozenMap[Any, Any]):
     """An environment, as it was given. `strings` has it as text, and `block` for the kernel."""
 
-    def __init__(self, items: dict[Any, Any], strings: dict[str, Any] | None = None) -> None:
-        self._items = items
-        if strings is None:
-            strings = {
+    def __init__(self, items: dict[Any, Any], block: bytes | None = None) -> None:
+        """`block` is for items that are all text already. It stays None if a value is None."""
+        self._items = self.strings = items
+        if block is None:
+            self.strings = {
                 os.fsdecode(name): None if value is None else os.fsdecode(value)
                 for name, value in items.items()
             }
-        self.strings = strings
-        self.block = b"" if None in strings.values() else encode(strings)
+            block = None if None in self.strings.values() else encode(self.strings)
+        self.block = block
 
     @classmethod
     def checked(cls, option: str, value: object) -> Variables:
         items = checks.mapping(option, value)
         try:  # The usual case, text alone, is checked all at once.
-            names = "".join(items)
-            variables = cls(items, items)
-            if "=" not in names and "" not in items and variables.block.count(0) == len(items):
-                return variables
+            block = encode(items)
+            if "=" not in "".join(items) and "" not in items and block.count(0) == len(items):
+                return cls(items, block)
         except (TypeError, UnicodeEncodeError):
             pass
         for name, content in items.items():
@@ -77,5 +77,6 @@ class Variables(FrozenMap[Any, Any]):
 
 def encode(variables: dict[str, str]) -> bytes:
     """Each `NAME=value`, with a NUL after it."""
-    text = "\0".join([*map("=".join, variables.items()), ""])
-    return text.encode(checks.FS_ENCODING, checks.FS_ERRORS)
+    pieces = ["", "=", "", "\0"] * len(variables)  # One join takes half as long as one for each.
+    pieces[::4], pieces[2::4] = variables, variables.values()
+    return "".join(pieces).encode(checks.FS_ENCODING, checks.FS_ERRORS)

@@ -52,6 +52,20 @@ async def test_extra_env_is_laid_over_the_environment(run, monkeypatch):
     assert not (await run(["printenv", "CHANGING"], extra_env={"CHANGING": None}, check=False)).ok
 
 
+@pytest.mark.parametrize(
+    ("extra", "expected"),
+    [
+        ({"B": "2", b"C": ""}, "A=1 B=2 C="),
+        ({"B": "2", "A": "3"}, "A=3 B=2"),
+        ({"B": "2", b"B": "3"}, "A=1 B=3"),
+        ({"B": "2", "ABSENT": None}, "A=1 B=2"),
+    ],
+)
+async def test_the_child_gets_each_variable_once(run, extra, expected):
+    result = await run(["env"], env={"A": "1"}, extra_env=extra)
+    assert result.stdout.split() == expected.split()
+
+
 async def test_executable_differs_from_the_name(run):
     result = await run(["alias", "-c", "echo $0"], executable=shutil.which("sh"))
     assert result.stdout == "alias\n"
