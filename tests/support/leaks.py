@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.support import SLOWDOWN
-from tests.support.processes import children, is_alive, pids, stat, wait_until
+from tests.support.processes import children, environment, is_alive, pids, stat, wait_until
 
 # Every process that a test starts inherits this variable, so even orphans can be traced.
 MARK = "AIOCHILD_TEST_MARK"
@@ -47,12 +47,9 @@ class Watch:
 
     def marked(self):
         """The live processes that descend from this test."""
-        needle, found = f"{MARK}={self.mark}".encode(), []
-        for pid in set(pids()) - self._strangers:
-            with suppress(OSError):
-                if needle in Path(f"/proc/{pid}/environ").read_bytes():
-                    found.append(pid)
-        return [pid for pid in found if is_alive(pid)]
+        needle = f"{MARK}={self.mark}".encode()
+        new = set(pids()) - self._strangers
+        return [pid for pid in new if needle in environment(pid) and is_alive(pid)]
 
     def new_descriptors(self):
         return dict(descriptors().items() - self._descriptors.items())

@@ -22,6 +22,23 @@ def is_alive(pid):
     return fields is not None and fields[0] not in "ZX"
 
 
+def environment(pid):
+    """Waits out an exec, during which /proc shows none. Empty if we cannot read it."""
+    while True:
+        try:
+            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                if found := file.read(4 << 20):  # An exec could fall between two reads.
+                    return found
+        except OSError:
+            return b""
+        if not (fields := stat(pid)):
+            return b""
+        size, code_start, env_start, env_end = (int(fields[i]) for i in (20, 23, 47, 48))
+        if not size or (code_start and env_start == env_end):  # An exec sets code_start last.
+            return b""
+        time.sleep(0.001)
+
+
 def children():
     """Ours, zombies included."""
     try:
