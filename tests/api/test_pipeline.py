@@ -106,8 +106,10 @@ async def test_bad_arguments_start_nothing(tmp_path):
 
 
 async def test_merged_output_is_read_until_every_stage_has_ended():
-    first = shell("echo hi; sleep 0.1; echo fatal >&2; exit 3")
-    result = await pipeline(first, ["head", "-1"], stderr=STDOUT, linger=0, check=False)
+    outlive_last = "trap '' PIPE; while echo hi 2>/dev/null; do sleep 0.01; done"
+    first = shell(f"{outlive_last}; sleep 0.1; echo fatal >&2; exit 3")
+    last = shell("read line; echo $line")
+    result = await pipeline(first, last, stderr=STDOUT, linger=0, check=False)
     assert (result.returncode, result.stdout) == (3, b"hi\nfatal\n")
     assert result.stages[0].duration >= 0.1
 
