@@ -207,9 +207,11 @@ class Service:
         try:
             await self._restart_for_ever(monitor)
         except Exception as error:
-            await self._shut_down(error)
-            self._lifecycle = None
-            raise
+            self._give_up(error)  # now, or leaving the block would replace it with a cancellation
+            try:
+                await self._shut_down(error)
+            finally:
+                self._lifecycle = None
 
     async def _restart_for_ever(self, monitor: Monitor) -> None:
         failure: Exception | None = None  # of the latest start
@@ -345,6 +347,9 @@ class Service:
             await monitor.until_within(
                 lambda: attempt.is_ready or errors or lifecycle.has_ended(), timeout, as_owner=True
             )
+        except Exception as error:
+            self._give_up(error)  # before the wait below, as in `_keep_running`
+            raise
         finally:
             await outwait(monitor, [task], sys.exception())
             attempt.probe = None

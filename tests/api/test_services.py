@@ -10,7 +10,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
-from tests.support import eventually, in_host, on_time, python
+from tests.support import SLOWDOWN, eventually, in_host, on_time, python
 
 pytestmark = pytest.mark.anyio
 
@@ -145,6 +145,37 @@ async def test_a_callback_that_raises_ends_the_supervision_and_is_heard_once(opt
                     await service.wait()
             await eventually(lambda: service.child.returncode is not None)
     assert service.restarts == 0
+
+
+@pytest.mark.parametrize("option", ["on_stdout", "stdout"])
+async def test_an_error_is_heard_if_the_block_is_left_while_the_child_is_stopped(option, tmp_path):
+    script = "trap 'touch stopping' TERM; echo up; while :; do sleep 0.01; done 2>/dev/null"
+    command = shell(script, cwd=tmp_path, grace=0.3 * SLOWDOWN)
+    with on_time(), pytest.raises(ZeroDivisionError):
+        async with supervise(command, **{option: lambda _: 1 / 0}):
+            await eventually((tmp_path / "stopping").exists)
+
+
+async def test_an_error_is_heard_if_the_block_is_left_while_a_check_is_cancelled(tmp_path):
+    checked, cancelled = [], anyio.Event()
+
+    async def ready(child):
+        checked.append(child)
+        if len(checked) > 1:
+            try:
+                (tmp_path / "checking").touch()
+                await anyio.sleep(60)
+            finally:
+                cancelled.set()
+                with anyio.CancelScope(shield=True):
+                    await anyio.sleep(0.1)
+        return True
+
+    command = shell("until test -e checking; do sleep 0.01; done; echo up; sleep 60", cwd=tmp_path)
+    with on_time(), pytest.raises(ZeroDivisionError):
+        async with supervise(command, ready=ready, on_stdout=lambda _: 1 / 0) as service:
+            service.child.kill()
+            await cancelled.wait()
 
 
 async def test_a_stalled_callback_does_not_keep_the_block_from_being_left():
