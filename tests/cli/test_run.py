@@ -40,7 +40,7 @@ def sh(script):
 
 # Each waits for its signal, and has a while to set its trap first.
 SOON = f"{0.2 * SLOWDOWN:g}"
-POLITE = sh("trap 'kill $!; exit 5' TERM INT USR1; sleep 60 & wait")
+POLITE = sh("trap 'exit 5' TERM USR1; sleep 60 & wait")
 
 
 @pytest.mark.parametrize(
