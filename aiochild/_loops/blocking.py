@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import time
+import select
 import types
 from collections.abc import Coroutine, Generator
 from functools import partial
@@ -44,8 +43,9 @@ class BlockingLoop(Reactor):
     _current: _Task
 
     def __init__(self, *, awaits_callbacks: bool = False) -> None:
-        super().__init__(object())
+        super().__init__()
         self.awaits_callbacks = awaits_callbacks
+        self._poller = select.poll()  # Unlike epoll, it costs no system call but the wait.
         self._runnable: dict[_Task, None] = {}
         self._tasks: set[_Task] = set()
 
@@ -100,24 +100,23 @@ class BlockingLoop(Reactor):
             del interruption
 
     def _wait(self) -> None:
-        left = 0 if self._runnable else min(max(self._wakes_at - self.now(), 0), _LONGEST_WAIT)
-        if self._set is None and left:
-            time.sleep(left)
-        self._dispatch(math.ceil(left * 1000))
+        left = 0 if self._runnable else self._wakes_at - self.now()
+        left = _LONGEST_WAIT if left > _LONGEST_WAIT else max(left, 0)
+        # The latest first: a child's exit is then the last news of it, and all is over at once.
+        self._call_back([fd for fd, _ in self._poller.poll(left * 1000)[::-1]])
 
     def _fail(self, owner: Owner, error: BaseException) -> None:
         owner.fail(error if isinstance(error, Exception) else _Cancelled())
         if not isinstance(error, Exception):
             raise error
 
-    def _attach(self, fd: int) -> None:
-        pass
+    def watch(self, fd: int, callback: Callback, owner: Owner, write: bool = False) -> None:
+        self._poller.register(fd, select.POLLOUT if write else select.POLLIN)
+        self._watches[fd] = callback, owner
 
-    def _detach(self, fd: int) -> None:
-        pass
-
-    def _wake_at(self, when: float) -> None:
-        pass
+    def unwatch(self, fd: int) -> None:
+        if self._watches.pop(fd, None) is not None:
+            self._poller.unregister(fd)
 
     def call_from_anywhere(self, callback: Callback) -> None:
         """No other thread knows of this loop's children, and their descriptors bring the news."""

@@ -8,14 +8,14 @@ from functools import cache, partial
 from typing import Any
 
 from .._kernel import fds
-from .reactor import Reactor
+from .guest import Guest
 
 # By the id of the loop, which each reactor keeps alive. Only its users keep a reactor alive.
-_reactors: dict[int, weakref.ref[Reactor]] = {}
+_reactors: dict[int, weakref.ref[Guest]] = {}
 fds.after_fork.append(_reactors.clear)
 
 
-def current_loop() -> Reactor:
+def current_loop() -> Guest:
     """Neither library is imported here unless the host already has."""
     get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
     native = get_loop and get_loop()
@@ -26,7 +26,7 @@ def current_loop() -> Reactor:
     return reactor_of(native, "asyncio")
 
 
-def reactor_of(native: Any, library: str) -> Reactor:
+def reactor_of(native: Any, library: str) -> Guest:
     known = _reactors.get(key := id(native))
     reactor = None if known is None else known()
     if reactor is None or reactor.has_ended:
@@ -55,7 +55,7 @@ def _trio_token(asyncio_loop: Any) -> object | None:
 
 
 @cache
-def _kind(library: str) -> type[Reactor]:
+def _kind(library: str) -> type[Guest]:
     if library == "trio":
         from .on_trio import TrioLoop
 

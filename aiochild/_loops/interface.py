@@ -30,26 +30,11 @@ def uninterrupted(function: _Function) -> _Function:
 
 
 class Loop(ABC):
-    native: Any  # what tells this loop from another
+    native: Any = None  # the host's loop, or what stands for it
     now: Callable[[], float] = staticmethod(time.monotonic)
     may_block = False  # Nobody else is waiting for this loop.
     awaits_callbacks = True  # A user's would need asyncio or trio.
     _turn_ends = 0.0
-
-    # ---- For the reactor
-
-    @abstractmethod
-    def _attach(self, fd: int) -> None:
-        """Dispatch whenever `fd` is readable, and end the reactor if the loop ends meanwhile."""
-
-    @abstractmethod
-    def _detach(self, fd: int) -> None: ...
-
-    @abstractmethod
-    def _wake_at(self, when: float) -> None:
-        """Dispatch at that time, in place of any earlier request. It may be infinite."""
-
-    # ---- For tasks
 
     @abstractmethod
     def call_from_anywhere(self, callback: Callback) -> None:

@@ -8,8 +8,9 @@ import sys
 from contextlib import nullcontext
 from typing import Any
 
+from .guest import Guest
 from .interface import Callback, OnDone, Test, Work
-from .reactor import Owner, Reactor
+from .reactor import Owner
 
 # Loading anyio's backend takes 30 ms, and until it is loaded no cancel scope can exist.
 _ANYIO_BACKEND = "anyio._backends._asyncio"
@@ -67,20 +68,20 @@ class _Task:
             self._task.cancel()
 
 
-class AsyncioLoop(Reactor):
+class AsyncioLoop(Guest):
     native: asyncio.AbstractEventLoop
-    attachment = 0
     _rounding = _UVLOOP_ROUNDING
     _alarm: asyncio.Handle | None = None
 
     def __init__(self, native: asyncio.AbstractEventLoop) -> None:
         super().__init__(native)
+        self.attachment = 0
         if isinstance(native, asyncio.BaseEventLoop):  # uvloop's clock ticks in milliseconds.
             self.now, self._rounding = native.time, 0.0
 
     def _attach(self, fd: int) -> None:
         try:
-            self.native.add_reader(fd, self._dispatch, 0, _Registration(self))
+            self.native.add_reader(fd, self._dispatch, _Registration(self))
         except BaseException:
             self.attachment += 1
             raise

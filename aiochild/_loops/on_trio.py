@@ -9,8 +9,8 @@ from typing import Any
 import trio
 from trio import lowlevel
 
+from .guest import Guest
 from .interface import Callback, OnDone, Test, Work, marked, markers
-from .reactor import Reactor
 
 _RETRY = 0.01
 
@@ -38,7 +38,7 @@ async def _run_task(scope: trio.CancelScope, work: Work, on_done: OnDone) -> Non
         on_done(None)
 
 
-class TrioLoop(Reactor):
+class TrioLoop(Guest):
     native: lowlevel.TrioToken
     keeps_alarm = False
     _fd = -1

@@ -1,17 +1,17 @@
-"""One epoll set and one heap of timers for each loop. Every callback of ours runs from here.
+"""The watches and timers of one loop. Every callback of ours runs from here.
 
-Registering with asyncio or trio costs ten times what epoll itself does, so the loop watches
-only the set, which is open while it is needed. An error in a callback goes to the callback's
-owner, and its watch or timer is dropped: so it can neither be lost nor repeat.
+An error in a callback goes to the callback's owner, and its watch or timer is dropped: so it
+can neither be lost nor repeat.
 """
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from typing import Any, Protocol, TypeAlias
 
-from .._kernel import epoll, fds
 from .interface import Callback, Loop
 
 Timer: TypeAlias = list[Any]  # when, a serial number, the callback (None once spent), its owner
@@ -36,38 +36,27 @@ class Reactor(Loop):
     # one. A loop that would not end meanwhile says no.
     keeps_alarm = True
 
-    def __init__(self, native: Any) -> None:
-        self.native = native
+    def __init__(self) -> None:
         self.has_ended = False
         self.starts = 0  # of children, since the last dispatch
         self.start_queue: Any = None  # of those that wait for a later one
-        self._set: fds.Fd | None = None
         self._wakes_at = math.inf
         self._serial = self._live_timers = 0
         self._watches: dict[int, tuple[Callback, Owner]] = {}
         self._timers: list[Timer] = []
         self._residents: set[Resident] = set()
-        self._ready, self._ready_view = epoll.ready_list()
 
     # ---- Descriptors
 
+    @abstractmethod
     def watch(self, fd: int, callback: Callback, owner: Owner, write: bool = False) -> None:
         """Calls back whenever `fd` is ready, which is only a hint. Unwatch before closing it.
 
         A descriptor has one watch at a time, in either direction.
         """
-        if self.has_ended:
-            return
-        if (error := epoll.add((self._set or self._open()).number, fd, write)) < 0:
-            self._close_if_idle()
-            fds.checked(error)
-        self._watches[fd] = callback, owner
 
-    def unwatch(self, fd: int) -> None:
-        if self._watches.pop(fd, None) is not None and self._set is not None:
-            epoll.remove(self._set.number, fd)
-            if not self._residents:
-                self._close_if_idle()
+    @abstractmethod
+    def unwatch(self, fd: int) -> None: ...
 
     def admit(self, resident: Resident) -> None:
         """Until `discharge`, it stays alive, and hears if the loop ends. Watch something first."""
@@ -75,24 +64,6 @@ class Reactor(Loop):
 
     def discharge(self, resident: Resident) -> None:
         self._residents.discard(resident)
-        self._close_if_idle()
-
-    def _open(self) -> fds.Fd:
-        created = fds.with_room(epoll.create)
-        try:
-            self._attach(created.number)
-        except BaseException:
-            created.close()
-            raise
-        self._set = created
-        return created
-
-    def _close_if_idle(self) -> None:
-        if self._set is not None and not (self._watches or self._residents):
-            closing, self._set = self._set, None
-            if closing.number >= 0:  # A forked copy shares the loop's own set with the original.
-                self._detach(closing.number)
-                closing.close()
 
     # ---- Timers
 
@@ -134,20 +105,21 @@ class Reactor(Loop):
 
     # ---- For the loop
 
-    def _dispatch(self, timeout_ms: int = 0, registration: object = None) -> None:
-        """`registration` is for a loop that needs to have something held for it."""
+    def _wake_at(self, when: float) -> None:
+        """Dispatch at that time, in place of any earlier request. It may be infinite."""
+
+    def _call_back(self, ready: Iterable[int]) -> None:
+        """One dispatch: the watches of these descriptors, and then the timers that are due."""
         self.starts = 0
-        newest_timer = self._serial
-        if self._set is not None:
-            watches, count = self._watches, epoll.poll(self._set.number, self._ready, timeout_ms)
-            for fd in self._ready_view[:count].tolist() if count > 0 else ():
-                if (watch := watches.get(fd)) is not None:
-                    try:
-                        watch[0]()
-                    except BaseException as error:
-                        if watches.get(fd) is watch:
-                            self.unwatch(fd)
-                        self._fail(watch[1], error)
+        watches, newest_timer = self._watches, self._serial
+        for fd in ready:
+            if (watch := watches.get(fd)) is not None:
+                try:
+                    watch[0]()
+                except BaseException as error:
+                    if watches.get(fd) is watch:
+                        self.unwatch(fd)
+                    self._fail(watch[1], error)
         if self._wakes_at <= self.now():
             try:
                 self._fire_timers(newest_timer)
@@ -179,6 +151,3 @@ class Reactor(Loop):
             self._watches.clear()
             for timer in self._timers:
                 timer[2] = timer[3] = None
-            if self._set is not None:
-                self._set.close()
-                self._set = None

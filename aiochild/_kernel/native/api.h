@@ -215,7 +215,7 @@ enum { AC_READY_CAPACITY = 32 };
 int ac_set_new(void);
 int ac_set_add(int set, int fd, int for_writing);
 void ac_set_remove(int set, int fd);
-int ac_set_poll(int set, int *ready, int timeout_ms);
+int ac_set_poll(int set, int *ready);
 
 /* ---- A parent that reaps for us: the keeper, or the fork server ----
  *

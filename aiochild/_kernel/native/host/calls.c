@@ -141,13 +141,13 @@ void ac_set_remove(int set, int fd)
 }
 
 /* Lists up to AC_READY_CAPACITY descriptors that are ready, and returns their number. */
-int ac_set_poll(int set, int *ready, int timeout_ms)
+int ac_set_poll(int set, int *ready)
 {
     struct epoll_event events[AC_READY_CAPACITY];
-    int count = epoll_wait(set, events, AC_READY_CAPACITY, timeout_ms);
+    int count = epoll_wait(set, events, AC_READY_CAPACITY, 0);
     for (int i = 0; i < count; i++)
         ready[i] = events[i].data.fd;
-    return count >= 0 ? count : errno == EINTR ? 0 : -errno;
+    return count < 0 ? 0 : count;
 }
 
 /* Returns the size of the message, or 0 at the end. */
