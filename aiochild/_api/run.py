@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Unpack, overload
 from .._engine.execution import Execution
 from .._engine.settings import RunOptions, Settings
 from .._io.file_objects import is_async
-from .._io.routes import Routes, targets_of
+from .._io.routes import USUAL, Routes, targets_of
 from .._loops.blocking import BlockingLoop
 from .._loops.current import current_loop
 from .._loops.monitor import Monitor
@@ -123,7 +123,8 @@ def run_sync(command: CommandLike, **options: Any) -> Result[Any]:
     settings = Settings(options)
     routes = settings.take_routes(options)
     commands = (as_command(command, options),)
-    _refuse_async(settings, routes)
+    if routes is not USUAL or not settings.is_plain:
+        _refuse_async(settings, routes)
     loop = BlockingLoop()
     execution = Execution(Monitor(loop), settings)
     loop.run(execution.run(commands, routes))
@@ -131,7 +132,7 @@ def run_sync(command: CommandLike, **options: Any) -> Result[Any]:
 
 
 def _refuse_async(settings: Settings, routes: Routes) -> None:
-    if settings.input is not None and isinstance(settings.input, AsyncIterable):
+    if isinstance(settings.input, AsyncIterable):
         raise TypeError("run_sync() cannot take an async input: use run()")
     functions = [("on_stdout", settings.on_stdout), ("on_stderr", settings.on_stderr)]
     for name, route in (("stdout", routes.stdout), ("stderr", routes.stderr)):

@@ -22,15 +22,15 @@ class Watched(Protocol):
 class Deadlines:
     """The clock runs from when this is made. Each deadline is reported once."""
 
-    _timer: Timer | None = None
     _idle_timer: Timer | None = None
-    _on_passed: Callable[[Outcome], object] | None = None
     _outputs: tuple[Watched, ...] = ()
 
     def __init__(self, monitor: Monitor, timeout: float | None, idle_timeout: float | None) -> None:
         self._monitor = monitor
         self._timeout = timeout
         self._idle_timeout = idle_timeout
+        self._timer: Timer | None = None
+        self._on_passed: Callable[[Outcome], object] | None = None
         self.began = time.monotonic()
 
     def time_left(self) -> float | None:

@@ -39,7 +39,6 @@ class Execution:
 
     is_stopping = False
 
-    _outputs: tuple[Output, ...] = ()
     _is_relayed = False  # Tasks or targets have a part in it.
     _deadline: Outcome | None = None  # the latest that has passed
     _timer: Timer | None = None  # for the output, once the children are over
@@ -49,6 +48,7 @@ class Execution:
         self.settings = settings
         self.lifecycles: list[Lifecycle] = []
         self.deadlines = Deadlines(monitor, settings.timeout, settings.idle_timeout)
+        self._outputs: tuple[Output, ...] = ()
         self._breaches: dict[Lifecycle, Outcome] = {}
         self._was_claimed = monitor.is_claimed
 

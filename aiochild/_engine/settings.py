@@ -104,6 +104,7 @@ class Settings:
             if name in allowed:
                 setattr(self, name, allowed[name](name, options.pop(name)))
                 is_plain = is_plain and name == "timeout"
+        self.is_plain = is_plain  # It has a timeout at most.
         if not is_plain:
             self._check_together()
 

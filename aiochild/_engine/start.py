@@ -77,7 +77,7 @@ def launch(
     sys.audit("aiochild.spawn", program, command.argv, command.cwd, variables)
     if is_logged := logs.is_wanted():
         plan.confirm_exec()
-    move_count = len(plan.moves)
+    unwired = plan.moves, plan.paths
     while True:
         stdio, process = Stdio(monitor, routes), None
         with fds.lock:
@@ -87,6 +87,7 @@ def launch(
                 process = launcher.launch(plan)
                 stdio.connect(process.pipes)
                 lifecycle = Lifecycle(monitor, command, plan.contain, process, stdio, began)
+                process.await_closing()
                 break
             except BaseException as error:
                 stdio.close()
@@ -96,7 +97,7 @@ def launch(
                     raise
                 if process is not None or not fds.make_room(error):
                     raise _explained(error, plan) from None
-        plan.rewind(move_count)
+        plan.moves, plan.paths = unwired
     if is_logged:
         lifecycle.observe(logs.Narrator())
     return lifecycle

@@ -21,12 +21,12 @@ class Capture(Sink):
 
     omitted = 0
     has_overflowed = False
-    on_overflow: Callable[[], object] | None = None
 
     _data: io.BytesIO | None = None  # It grows in place, and getvalue() does not copy.
     _scout: codecs.IncrementalDecoder | None = None  # has seen all that precedes the tail
 
     def __init__(self, limit: int | None, keep: Keep | None, encoding: str | None) -> None:
+        self.on_overflow: Callable[[], object] | None = None
         self.settings = limit, keep, encoding
         self._limit = self._head = self._trim_at = sys.maxsize if limit is None else limit
         if keep is not None and keep != "head":

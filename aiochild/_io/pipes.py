@@ -15,11 +15,11 @@ CHUNK = 64 * 1024
 class Pipe:
     writes = False
     is_terminal = False
-    is_watched = False
 
     def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
         self.monitor = monitor
         self.fd = fd
+        self.is_watched = False
 
     @property
     def is_open(self) -> bool:

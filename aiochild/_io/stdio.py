@@ -24,9 +24,6 @@ class Stdio:
     """Call `wire`, launch the plan, and then `connect`, all with `fds.lock` held."""
 
     stdin: Input | None = None
-    stdout: Output | None = None
-    stderr: Output | None = None
-    outputs: tuple[Output, ...] = ()
     feeder: Feeder | None = None
     terminal: Terminal | None = None
     host_terminal: HostTerminal | None = None
@@ -37,6 +34,9 @@ class Stdio:
     def __init__(self, monitor: Monitor, routes: Routes) -> None:
         self._monitor = monitor
         self.routes = routes
+        self.stdout: Output | None = None
+        self.stderr: Output | None = None
+        self.outputs: tuple[Output, ...] = ()
 
     # ---- The start
 

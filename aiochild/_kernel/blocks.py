@@ -26,6 +26,7 @@ def _word(*member: str) -> int:
 # A block's header is read as an array of words, which is much quicker than by name.
 _SHARING, _RECEIVED, _STEP = _word("sharing"), _word("received"), _word("report", "step")
 _LAUNCHED, _LANE_STATE = slice(_word("pid"), _word("refused") + 1), _word("lane_state")
+_HOLDING = _word("holding")
 
 _spare: list[tuple[Any, memoryview]] = []
 _in_use: dict[Block, None] = {}
@@ -43,21 +44,15 @@ class Block:
     __slots__ = ("_is_usual", "_words", "lane", "memory", "report")
 
     def __init__(self, plan: Plan) -> None:
-        data, rest = plan.parts()
-        counts = (
-            len(plan.moves),
-            len(plan.paths),
-            len(plan.command.argv),
-            len(plan.environment.variables),
-        )
+        data, rest, moves, paths, arguments, variables = plan.parts()
+        load = data, len(data), rest, len(rest), plan.flags, moves, paths, arguments, variables
         memory, words = usual = _spare.pop() if _spare else _new(_USUAL_CAPACITY)
-        needed = lib.ac_block_load(memory, data, len(data), rest, len(rest), plan.flags, *counts)
-        if needed:
+        if needed := lib.ac_block_load(memory, *load):
             _spare.append(usual)
             memory, words = _new(fds.checked(needed))
-            lib.ac_block_load(memory, data, len(data), rest, len(rest), plan.flags, *counts)
-        for name, value in plan.fields.items():
-            setattr(memory.plan, name, value)
+            lib.ac_block_load(memory, *load)
+        for name in plan.fields:
+            setattr(memory.plan, name, plan.fields[name])
         self.memory: Any = memory
         self._words, self._is_usual = words, not needed
         self.lane: lanes.Lane | None = None
@@ -67,6 +62,12 @@ class Block:
     def launched(self) -> list[int]:
         """What `ac_launch` left: the members from `pid` to `refused`."""
         return self._words[_LAUNCHED].tolist()
+
+    def await_closing(self) -> None:
+        """Unless it has a lane: on our own table, a child has no copies yet."""
+        words = self._words
+        if self.memory is not None and words[_HOLDING] and words[_LANE_STATE] != lib.AC_LANE_LOADED:
+            lib.ac_await_closing(self.memory)
 
     def take_pipes(self) -> list[fds.Fd | None]:
         """Our ends of the standard streams' pipes, and of the report's."""

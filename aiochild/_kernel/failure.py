@@ -89,10 +89,11 @@ def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
     if step == lib.AC_STEP_CHDIR:
         return "cannot enter the working directory, cwd", plan.cwd
     if step == lib.AC_STEP_OPEN:
-        stream = _STREAMS[plan.moves[report.position][1]]
-        return f"cannot open the file for {stream}", plan.paths[report.position]
+        *earlier, move = plan.listed_moves()[: report.position + 1]
+        path = plan.paths[sum(each.source == lib.AC_FROM_PATH for each in earlier)]
+        return f"cannot open the file for {_STREAMS[move.target]}", path
     if step == lib.AC_STEP_DESCRIPTOR:
-        return f"cannot set up descriptor {plan.moves[report.position][1]}", program
+        return f"cannot set up descriptor {plan.listed_moves()[report.position].target}", program
     if step == lib.AC_STEP_LIMIT:
         number = plan.limits[report.position][0]
         known = (n for n, v in vars(resource).items() if n.startswith("RLIMIT_") and v == number)

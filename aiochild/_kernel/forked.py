@@ -92,7 +92,7 @@ class ForkLauncher(Launcher):
             theirs += childs_ends
             head = encode(plan, has_directory=len(attached) == 3, wants_pidfd=wants_pidfd)
             self._deliver(data.moved(), plan, head)
-            self._ask(plan, attached + [source for source, _, _ in plan.moves if source >= 0])
+            self._ask(plan, attached + [m.source for m in plan.listed_moves() if m.source >= 0])
         except BaseException:
             theirs += filter(None, ours)
             raise
@@ -156,7 +156,7 @@ def encode(plan: Plan, *, has_directory: bool = False, wants_pidfd: bool = False
 
 def _add_inherited_streams(plan: Plan) -> None:
     """A child of ours would have inherited these, and one of the server's does not."""
-    for number in {0, 1, 2}.difference([target for _, target, _ in plan.moves]):
+    for number in {0, 1, 2}.difference([move.target for move in plan.listed_moves()]):
         if fds.is_open(number):
             plan.move(number, number)
         else:

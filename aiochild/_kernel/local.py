@@ -27,7 +27,7 @@ class LocalLauncher(Launcher):
     options = ENGINE_OPTIONS | identity.OPTIONS | (frozenset(STEPS) - {"limits"})
 
     def launch(self, plan: Plan) -> LocalProcess:
-        """Returns once the child has its own copy of the descriptors, long before its exec."""
+        """Returns just after the clone, long before the exec."""
         if _live:
             blocks.reclaim_all()
         while (process := _launch_on(backend := features.current_backend(), plan)) is None:
@@ -72,15 +72,15 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
         )
     finally:
         # The block knows whether there is a child, even if a signal handler has just raised.
-        pid, *launched, refused = block.launched()
-        if not pid:
+        launched = block.launched()
+        if not launched[0]:  # the pid
             block.reclaim()
         else:
-            process = LocalProcess(plan, block, kind, pid, *launched)
+            process = LocalProcess(plan, block, kind, launched)
             if result is None:
                 process.abandon()
     if process is None:
-        return None if refused else fds.checked(result)  # type: ignore[return-value]
+        return None if launched[-1] else fds.checked(result)  # type: ignore[return-value]
     if not has_pidfd and plan.flags & lib.AC_TETHER and not plan.flags & lib.AC_KEPT:
         tether.tie_to_thread(process)
     return process
@@ -89,16 +89,16 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
 class LocalProcess(Process):
     containment: Single
 
-    def __init__(self, plan: Plan, block: blocks.Block, kind: type[Single], *launched: int) -> None:
-        pid, exit_fd, pidfd, stdin, stdout, stderr, report, *tether_ends, tether_error = launched
-        self.owner = os.getpid()
-        self.pid, self.state, self.failure = pid, STARTING, None
+    def __init__(
+        self, plan: Plan, block: blocks.Block, kind: type[Single], launched: list[int]
+    ) -> None:
+        pid, exit_fd, pidfd, stdin, stdout, stderr, report, one, other, tether_error, _ = launched
         waiter = block.memory.waiter if pidfd < 0 else None
         self._child = OwnChild(pid, fds.Fd(exit_fd, True), waiter)
-        self.pidfd = self._child.pidfd
+        Process.__init__(self, pid, self._child.pidfd)
         self.pipes = [None if end < 0 else fds.Fd(end) for end in (stdin, stdout, stderr)]
         self._report_fd = None if report < 0 else fds.Fd(report)
-        self._tether = None if tether_ends[0] < 0 else tether.Tether(*tether_ends)
+        self._tether = None if one < 0 else tether.Tether(one, other)
         if tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
             tether.give_one_up()
         self.containment = kind(self._child, self._tether)
@@ -161,6 +161,9 @@ class LocalProcess(Process):
         if lanes.free and len(_live) <= 1 and not lanes.bursts:
             lanes.close_spare()
         self.state = EMPTY if self.failure is None else FAILED
+
+    def await_closing(self) -> None:
+        self._block.await_closing()
 
     def untie(self) -> None:
         if self._tether is not None:

@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from itertools import starmap
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import _model
 from .._model.command import Command
@@ -15,22 +15,33 @@ from . import environment, fds
 from .identity import Identity
 from .native import KEEPER, lib
 
-_MOVE = struct.Struct("3i").pack
+_MOVE = struct.Struct("3i")
+_MOVE_SIZE = _MOVE.size
+_COUNTS = ("move_count", "path_count", "argument_count", "variable_count")
 _LIMIT = struct.Struct("3Q").pack
+_SLASH = ord("/")  # `in` finds a number ten times as quickly as it finds bytes.
 _OWN_DESCRIPTORS = (b"/dev/fd/", b"/proc/self/fd/")
 _USUAL: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
 _NEEDS_KEEPER: int = lib.AC_KEPT | lib.AC_SET_IDS
 _OWN_GROUP: int = lib.AC_NEW_GROUP | lib.AC_WHOLE_GROUP
-_CAPTURED = ((lib.AC_FROM_PATH, 0, os.O_RDWR), (lib.AC_FROM_PIPE, 1, 0), (lib.AC_FROM_PIPE, 2, 0))
+_CAPTURED = _MOVE.pack(lib.AC_FROM_PATH, 0, os.O_RDWR) + b"".join(
+    [_MOVE.pack(lib.AC_FROM_PIPE, number, 0) for number in (1, 2)]
+)
 
 keeper_path = os.fsencode(KEEPER)
+
+
+class Move(NamedTuple):
+    """A `struct ac_move`."""
+
+    source: int
+    target: int
+    detail: int
 
 
 class Plan:
     """The Python side of `struct ac_plan`. `STEPS` says what each option adds to it."""
 
-    flags = _USUAL
-    contain = ""  # Nothing stops it but its caller, as under asyncio.
     cwd = b""
     limits: tuple[tuple[int, int, int], ...] = ()
     groups: tuple[int, ...] = ()
@@ -41,8 +52,10 @@ class Plan:
     def __init__(self, command: Command, *, sets_pwd: bool = True) -> None:
         self.command = command
         self.program = command._encoded.partition(b"\0")[0]
-        self.moves: list[tuple[int, int, int]] = []  # source, target, detail
-        self.paths: dict[int, bytes] = {}  # by the index of the move
+        self.flags = _USUAL
+        self.contain = ""  # Nothing stops it but its caller, as under asyncio.
+        self.moves = b""  # packed: see `listed_moves`
+        self.paths: tuple[bytes, ...] = ()  # of the moves that open one
         self.fields: dict[str, int] = {}  # further members of the struct
         self.environment = environment.inherited()
         if options := command._options:
@@ -131,16 +144,19 @@ class Plan:
 
     # ---- Descriptors
 
-    def move(self, source: int, target: int) -> None:
-        self.moves.append((source, target, 0))
+    def move(self, source: int, target: int, detail: int = 0) -> None:
+        self.moves += _MOVE.pack(source, target, detail)
+
+    def listed_moves(self) -> list[Move]:
+        return list(starmap(Move, _MOVE.iter_unpack(self.moves)))
 
     def pipe(self, target: int) -> None:
         """Our end of it will be in the process's `pipes`."""
-        self.moves.append((lib.AC_FROM_PIPE, target, self.pipe_size))
+        self.move(lib.AC_FROM_PIPE, target, self.pipe_size)
 
     def open(self, path: bytes, target: int, flags: int) -> None:
-        self.paths[len(self.moves)] = path
-        self.moves.append((lib.AC_FROM_PATH, target, flags))
+        self.paths += (path,)
+        self.move(lib.AC_FROM_PATH, target, flags)
         if path.startswith(_OWN_DESCRIPTORS):  # as a shell's <(...) gives
             number = path.rpartition(b"/")[2]
             if number.isdigit() and len(number) < 10:
@@ -149,7 +165,7 @@ class Plan:
 
     def capture_output(self) -> None:
         """The usual streams: /dev/null, and two pipes."""
-        self.paths[len(self.moves)] = b"/dev/null"
+        self.paths += (b"/dev/null",)
         self.moves += _CAPTURED
 
     def join_stderr_to_stdout(self) -> None:
@@ -157,11 +173,6 @@ class Plan:
 
     def keep_inheritable_descriptors(self) -> None:
         self.flags &= ~lib.AC_CLOSE_OTHERS
-
-    def rewind(self, move_count: int) -> None:
-        """Forgets the moves after that many."""
-        del self.moves[move_count:]
-        self.paths = {index: path for index, path in self.paths.items() if index < move_count}
 
     # ---- Its group, and its signals
 
@@ -199,34 +210,31 @@ class Plan:
 
     # ---- For the C core
 
-    def parts(self) -> tuple[bytes, bytes]:
-        """The data in the order that api.h gives: up to the environment, and from there on."""
-        variables, program = self.environment, self.program
-        search = variables.search if program and b"/" not in program else b""
-        data = b"".join(starmap(_MOVE, self.moves))
+    def parts(self) -> tuple[bytes, bytes, int, int, int, int]:
+        """The data in the order that api.h gives: up to the environment, and from there on.
+
+        Then come the counts of its moves, paths, arguments and variables.
+        """
+        variables, program, command, data = self.environment, self.program, self.command, self.moves
+        search = variables.search if program and _SLASH not in program else b""
         if self.limits or self.groups:
             groups = struct.pack(f"{len(self.groups)}I", *self.groups)
             data = b"".join([*starmap(_LIMIT, self.limits), data, groups])
             self.fields.update(limit_count=len(self.limits), group_count=len(self.groups))
-        paths = (*self.paths.values(), *self.rules, *((self.cgroup,) if self.cgroup else ()))
-        strings = (search, self.cwd, *paths, self.command._encoded, b"")
-        data = b"\0".join((data + program, *strings))
-        if not self.flags & _NEEDS_KEEPER:
-            return data, variables.block
-        self.fields["keeper_at"] = len(data) + len(variables.block)
-        return data, variables.block + keeper_path + b"\0"
+        paths = self.paths + self.rules + ((self.cgroup,) if self.cgroup else ())
+        data = b"\0".join((data + program, search, self.cwd, *paths, command._encoded, b""))
+        rest = variables.block
+        if self.flags & _NEEDS_KEEPER:
+            self.fields["keeper_at"] = len(data) + len(rest)
+            rest += keeper_path + b"\0"
+        moves = len(self.moves) // _MOVE_SIZE
+        return data, rest, moves, len(self.paths), len(command.argv), len(variables.variables)
 
     def encode(self) -> tuple[bytes, dict[str, int]]:
         """For another process: the data, and the members of the header."""
-        data = b"".join(self.parts())
-        return data, {
-            "flags": self.flags,
-            "move_count": len(self.moves),
-            "path_count": len(self.paths),
-            "argument_count": len(self.command.argv),
-            "variable_count": len(self.environment.variables),
-            **self.fields,
-        }
+        data, rest, *counts = self.parts()
+        members = dict(zip(_COUNTS, counts, strict=True))
+        return data + rest, {"flags": self.flags, **members, **self.fields}
 
 
 # In order. An option that is not here is the engine's, or is looked up first: see `become`.

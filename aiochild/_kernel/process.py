@@ -51,26 +51,28 @@ class Containment(ABC):
 
 
 class Process(ABC):
-    """A child and what it contains. No method blocks, and only `poll` changes the facts.
+    """A child and what it contains. No method blocks for long, and only `poll` changes the facts.
 
     The owner watches `waits_on()`, and calls `poll` when one is readable. Any thread may
     poll and signal.
     """
 
-    state = STARTING
-    pid = 0
     first_look = 0.0  # If set, `waits_on` misses news until a `poll`, which is due this soon.
-    pidfd: fds.Fd | None = None
     pipes: list[fds.Fd | None]  # our ends, by the child's number, for the owner to take
     containment: Containment
-    status: ExitStatus | None = None
-    usage: Usage | None = None
-    loss: Loss | None = None
     breach: TreeLimit | None = None  # for which its keeper killed the tree
-    failure: OSError | None = None  # Why it could not start,
-    culprit: Culprit | None = None  # and what was at fault.
-    owner: int  # the pid of the process that started it
+    culprit: Culprit | None = None  # what was at fault, after a `failure`
     _seen = Usage(0.0, 0.0, None)  # the most that it is known to have used, before the end
+
+    def __init__(self, pid: int, pidfd: fds.Fd | None) -> None:
+        self.owner = os.getpid()  # of the process that started it
+        self.state = STARTING
+        self.pid = pid
+        self.pidfd = pidfd
+        self.status: ExitStatus | None = None
+        self.usage: Usage | None = None
+        self.loss: Loss | None = None
+        self.failure: OSError | None = None  # why it could not start
 
     @abstractmethod
     def waits_on(self) -> tuple[int, ...]:
@@ -83,6 +85,12 @@ class Process(ABC):
     @abstractmethod
     def close(self) -> None:
         """Closes the descriptors, which nobody may be watching."""
+
+    def await_closing(self) -> None:  # noqa: B027
+        """Waits briefly until a new child has closed its copies of our descriptors.
+
+        Call it before the host's code runs again, but late: by then there is rarely any wait.
+        """
 
     def tidy(self) -> None:  # noqa: B027
         """Closes what has left `waits_on`, now that the owner no longer watches it."""

@@ -20,13 +20,12 @@ class OwnChild:
     Every method needs `fds.lock`.
     """
 
-    __slots__ = ("_waiter", "exit_fd", "has_exited", "is_reaped", "pid", "pidfd", "status", "usage")
-
     def __init__(self, pid: int, exit_fd: fds.Fd, waiter: Any) -> None:
         self.pid = pid
         self.exit_fd = exit_fd
         self.pidfd = exit_fd if waiter is None else None
         self._waiter = waiter
+        self._record = ffi.new(_EXIT)  # now, while the child runs, and not once it is awaited
         self.has_exited = False
         self.is_reaped = False  # By anyone. From then on the number may be a stranger's.
         self.status: ExitStatus | None = None  # None after the exit, if other code reaped it.
@@ -37,7 +36,7 @@ class OwnChild:
         if self._waiter is not None and not lib.ac_waiter_finished(self._waiter):
             return False
         if not self.is_reaped:
-            record = ffi.new(_EXIT)
+            record = self._record
             result = self._waitid(leave_unreaped, record)
             if result == 0:
                 return False

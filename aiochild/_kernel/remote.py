@@ -64,7 +64,7 @@ class RemoteProcess(Process):
     containment: Delegated
 
     def __init__(self, plan: Plan, containment: Delegated, parent: Loss, wants_pidfd: bool) -> None:
-        self.owner = os.getpid()
+        super().__init__(0, None)
         self.containment = containment
         self._plan: Plan | None = plan  # until we know how the start went
         self._parent = parent
@@ -156,7 +156,8 @@ class RemoteProcess(Process):
 
 def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
     """For a plan that another process carries out. Returns our ends, and the child's to send."""
-    if not any(source == lib.AC_FROM_PIPE for source, _, _ in plan.moves):
+    moves = plan.listed_moves()
+    if not any(move.source == lib.AC_FROM_PIPE for move in moves):
         return [None] * 3, []
     block = blocks.Block(plan)
     try:
@@ -164,9 +165,11 @@ def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
             lib.ac_close_pipes(block.memory, True)
             fds.checked(result)
         childs = list(block.memory.childs_ends)
-        for index, (source, target, _) in enumerate(plan.moves):
-            if source == lib.AC_FROM_PIPE:
-                plan.moves[index] = childs[target], target, 0
+        plan.moves = b""
+        for move in moves:
+            plan.move(
+                *(childs[move.target], move.target) if move.source == lib.AC_FROM_PIPE else move
+            )
         return block.take_pipes()[:3], [fds.Fd(number) for number in childs if number >= 0]
     finally:
         block.reclaim()

@@ -227,7 +227,8 @@ static int clone_child(struct ac_block *block, int backend, const struct ac_lane
 }
 
 /* Returns before the exec: without CLONE_VFORK the child runs beside the caller. The block
- * then lists the descriptors that are the caller's. After a failure there are none. */
+ * then lists the descriptors that are the caller's. After a failure there are none.
+ * Unless it has a lane, the child starts with copies of them all: see ac_await_closing. */
 int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
 {
     struct ac_plan *plan = &block->plan;
@@ -258,7 +259,5 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
         __atomic_store_n(&block->untied, 0, __ATOMIC_RELEASE);
         RAW(SYS_futex, &block->untied, AC_FUTEX_WAKE, 1);
     }
-    if (block->lane_state != AC_LANE_LOADED) /* on our own table it has no copies yet */
-        ac_await_closing(block);
     return block->pid = result;
 }
