@@ -103,7 +103,7 @@ static inline const char **ac_scratch(struct ac_block *block)
 /* Bytes needed after the header: the data, alignment, and a pointer for each zero byte. */
 static inline size_t ac_room(size_t data_size, size_t strings)
 {
-    return data_size + (strings + sizeof(struct ac_plan) + 3) * sizeof(char *);
+    return data_size + (strings + 3) * sizeof(char *);
 }
 
 static inline long ac_check(struct ac_block *block, int step, long result, int index)
