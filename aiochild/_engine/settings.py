@@ -25,7 +25,7 @@ from .._model import checks
 from .._model.options import Check, CommandOptions
 
 MAX_OUTPUT = 256 * 2**20
-STREAMS = ("stdin", "stdout", "stderr", "pty")
+STREAMS = frozenset({"stdin", "stdout", "stderr", "pty"})
 
 
 class LineOptions(TypedDict, total=False):
@@ -132,7 +132,7 @@ class Settings:
 
     def take_routes(self, options: dict[str, Any], default: int | None = PIPE) -> Routes:
         """Takes the streams out of `options`. `default` is for stdout and stderr."""
-        if default == PIPE and (not options or options.keys().isdisjoint(STREAMS)):
+        if default == PIPE and (not options or STREAMS.isdisjoint(options)):
             routes = USUAL
         else:
             take = options.pop

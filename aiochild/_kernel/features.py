@@ -103,8 +103,9 @@ def block_shows_exec() -> bool:
     return bool(_probe(lib.ac_probe_exec, os.fsencode(KEEPER)))
 
 
-def current_backend() -> Backend:
-    forced = environment.inherited().variables.get("AIOCHILD_BACKEND")
+def current_backend(ours: environment.Environment | None = None) -> Backend:
+    """`ours` is this process's environment, if the caller has just read it."""
+    forced = (ours or environment.inherited()).variables.get("AIOCHILD_BACKEND")
     if not forced:
         for backend in BACKENDS:
             if _usable.get(backend) or _is_usable(backend):

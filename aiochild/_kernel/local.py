@@ -30,9 +30,11 @@ class LocalLauncher(Launcher):
         """Returns just after the clone, long before the exec."""
         if _live:
             blocks.reclaim_all()
-        while (process := _launch_on(backend := features.current_backend(), plan)) is None:
+        while True:
+            backend = features.current_backend(plan.inherited)
+            if (process := _launch_on(backend, plan)) is not None:
+                return process
             features.give_up_on(backend)
-        return process
 
 
 LOCAL = LocalLauncher()

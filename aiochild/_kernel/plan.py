@@ -57,7 +57,7 @@ class Plan:
         self.moves = b""  # packed: see `listed_moves`
         self.paths: tuple[bytes, ...] = ()  # of the moves that open one
         self.fields: dict[str, int] = {}  # further members of the struct
-        self.environment = environment.inherited()
+        self.environment = self.inherited = environment.inherited()
         if options := command._options:
             for name, step in STEPS.items():
                 if name in options:

@@ -106,6 +106,6 @@ def items(name: str, value: object) -> Iterable[Any]:
 
 
 def mapping(name: str, value: object) -> dict[Any, Any]:
-    if not isinstance(value, Mapping):
+    if type(value) is not dict and not isinstance(value, Mapping):
         raise TypeError(f"{name} must be a mapping, not {type(value).__name__}")
     return dict(value)
