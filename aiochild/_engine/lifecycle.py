@@ -23,6 +23,7 @@ from .._kernel.failure import Culprit
 from .._kernel.process import EMPTY, EXITED, KILL_PATIENCE, STARTING, Process
 from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
+from .._loops.ticker import Ticker
 from .._model.command import Command
 from .._model.outcome import UNEVENTFUL, Outcome, StoppedBy
 from .._model.result import Result
@@ -84,11 +85,14 @@ class Lifecycle:
         self._on_loop_end: Callable[[], object] | None = None
         self._before_stop_signal: Callable[[int], object] | None = None
         self._spare_pidfd: fds.Fd | None = None
+        self._ticker: Ticker | None = None
         try:
             self._watch(process.waits_on())
-            monitor.loop.admit(self)
+            is_alone = monitor.loop.admit(self)
             if process.first_look:
                 self._timer = monitor.loop.later(process.first_look, self.advance, self)
+            if is_alone:
+                self._ticker = Ticker(monitor)
         except BaseException:
             self._watch(())
             monitor.loop.discharge(self)
@@ -305,6 +309,8 @@ class Lifecycle:
     def _let_go(self) -> None:
         process, stdio, monitor = self.process, self.stdio, self.monitor
         self._watch(())
+        if self._ticker is not None:
+            self._ticker.end(self._ended_at)
         if self._timer is not None:
             monitor.loop.cancel(self._timer)
         monitor.loop.discharge(self)

@@ -143,6 +143,11 @@ def pending_signals(numbers: Collection[int]) -> Fd:
         return Fd(checked(lib.ac_signal_fd(sum(1 << number - 1 for number in numbers))))
 
 
+def timer(period: float) -> Fd:
+    """Readable after each period, of less than a second. Hold `lock`."""
+    return Fd(checked(lib.ac_timer_fd(int(period * 1e9))))
+
+
 def is_open(number: int) -> bool:
     try:
         os.get_inheritable(number)

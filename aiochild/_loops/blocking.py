@@ -58,7 +58,7 @@ class BlockingLoop(Reactor):
                 try:
                     for task in list(self._runnable):
                         self._step_main(main) if task is main else self._step(task)
-                    self._wait()
+                    self._dispatch()
                 except StopIteration as stop:
                     value: T = stop.value
                     return value
@@ -99,11 +99,11 @@ class BlockingLoop(Reactor):
         finally:
             del interruption
 
-    def _wait(self) -> None:
+    def _poll(self) -> list[tuple[int, int]]:
         left = 0 if self._runnable else self._wakes_at - self.now()
         left = _LONGEST_WAIT if left > _LONGEST_WAIT else max(left, 0)
         # The latest first: a child's exit is then the last news of it, and all is over at once.
-        self._call_back([fd for fd, _ in self._poller.poll(left * 1000)[::-1]])
+        return self._poller.poll(left * 1000)[::-1]
 
     def _fail(self, owner: Owner, error: BaseException) -> None:
         owner.fail(error if isinstance(error, Exception) else _Cancelled())

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
 from typing import Any, Protocol, TypeAlias
 
@@ -35,6 +35,7 @@ class Reactor(Loop):
     # An alarm that nobody needs any more is left to ring, which spares the next call setting
     # one. A loop that would not end meanwhile says no.
     keeps_alarm = True
+    _poll: Callable[[], Iterable[tuple[int, int]]]  # the descriptors that are ready, and events
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -58,9 +59,13 @@ class Reactor(Loop):
     @abstractmethod
     def unwatch(self, fd: int) -> None: ...
 
-    def admit(self, resident: Resident) -> None:
-        """Until `discharge`, it stays alive, and hears if the loop ends. Watch something first."""
+    def admit(self, resident: Resident) -> bool:
+        """Until `discharge`, it stays alive, and hears if the loop ends. Watch something first.
+
+        Returns whether it is the only one.
+        """
         self._residents.add(resident)
+        return len(self._residents) == 1
 
     def discharge(self, resident: Resident) -> None:
         self._residents.discard(resident)
@@ -108,11 +113,11 @@ class Reactor(Loop):
     def _wake_at(self, when: float) -> None:
         """Dispatch at that time, in place of any earlier request. It may be infinite."""
 
-    def _call_back(self, ready: Iterable[int]) -> None:
-        """One dispatch: the watches of these descriptors, and then the timers that are due."""
+    def _dispatch(self, registration: object = None) -> None:
+        """`registration` is for a loop that needs to have something held for it."""
         self.starts = 0
         watches, newest_timer = self._watches, self._serial
-        for fd in ready:
+        for fd, _ in self._poll():
             if (watch := watches.get(fd)) is not None:
                 try:
                     watch[0]()

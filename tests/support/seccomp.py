@@ -47,6 +47,8 @@ _BY_CPU = {
     "setsid": (112, 157),
     "signalfd4": (289, 74),
     "socketpair": (53, 199),
+    "timerfd_create": (283, 85),
+    "timerfd_settime": (286, 86),
     "waitid": (247, 95),
 }
 _LOAD, _EQUALS, _RETURN = 0x20, 0x15, 0x06

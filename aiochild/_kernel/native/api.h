@@ -201,21 +201,13 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
 int ac_signal_fd(uint64_t signals);
+int ac_timer_fd(long period_ns);
 void ac_close(int fd);
 uint64_t ac_get_signal_mask(void);
 void ac_put_signal_mask(uint64_t mask);
 int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size);
-
-/* ---- An epoll set ---- */
-
-enum { AC_READY_CAPACITY = 32 };
-
-int ac_set_new(void);
-int ac_set_add(int set, int fd, int for_writing);
-void ac_set_remove(int set, int fd);
-int ac_set_poll(int set, int *ready);
 
 /* ---- A parent that reaps for us: the keeper, or the fork server ----
  *

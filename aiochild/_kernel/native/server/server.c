@@ -40,11 +40,12 @@ static int hold(int fd, enum ac_role role)
 static int watch(int fd, enum ac_role role)
 {
     int known = fd < ac_server.slot_count && ac_server.slots[fd].watched;
-    int result = known ? 0 : ac_set_add(ac_server.set, fd, 0);
+    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
+    if (!known && epoll_ctl(ac_server.set, EPOLL_CTL_ADD, fd, &event) < 0)
+        return -errno;
+    int result = hold(fd, role);
     if (result < 0)
-        return result;
-    if ((result = hold(fd, role)) < 0)
-        ac_set_remove(ac_server.set, fd);
+        epoll_ctl(ac_server.set, EPOLL_CTL_DEL, fd, NULL);
     else
         ac_server.slots[fd].watched = 1;
     return result;
@@ -63,7 +64,7 @@ int ac_server_admit(int client)
 void ac_server_unwatch(int fd)
 {
     if (ac_server.slots[fd].watched)
-        ac_set_remove(ac_server.set, fd);
+        epoll_ctl(ac_server.set, EPOLL_CTL_DEL, fd, NULL);
     ac_server.slots[fd].watched = 0;
 }
 
@@ -220,8 +221,8 @@ int ac_server_open(int control, int owner)
     for (int fd = 0; fd < 3; fd++)
         fstat(fd, &ac_server.streams[fd]);
     raise_descriptor_limit();
-    if ((ac_server.set = ac_set_new()) < 0)
-        return ac_server.set;
+    if ((ac_server.set = epoll_create1(EPOLL_CLOEXEC)) < 0)
+        return -errno;
     if ((ac_server.wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return -errno;
     int result;
