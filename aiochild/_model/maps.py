@@ -13,6 +13,8 @@ V = TypeVar("V")
 
 _HIDDEN = "<hidden>"
 
+_latest = (0, "", ""), b""  # a good environment's size, names and values, and its block
+
 
 class FrozenMap(Mapping[K, V]):
     """A mapping that, unlike `MappingProxyType`, hashes and pickles."""
@@ -52,10 +54,16 @@ class Variables(FrozenMap[Any, Any]):
 
     @classmethod
     def checked(cls, option: str, value: object) -> Variables:
+        global _latest
         items = checks.mapping(option, value)
-        try:  # The usual case, text alone, is checked all at once.
+        try:  # The usual case, text alone, is checked all at once, and not again if it repeats.
+            text = len(items), "\0".join(items), "\0".join(items.values())
+            known, block = _latest
+            if text == known:
+                return cls(items, block)
             block = encode(items)
-            if "=" not in "".join(items) and "" not in items and block.count(0) == len(items):
+            if "=" not in text[1] and "" not in items and block.count(0) == len(items):
+                _latest = text, block
                 return cls(items, block)
         except (TypeError, UnicodeEncodeError):
             pass

@@ -156,3 +156,17 @@ async def test_a_command_that_is_run_again_sees_the_environment_as_it_is_then(mo
     for value in ("first", "second"):
         monkeypatch.setenv("NOW", value)
         assert (await run(command, text=True)).stdout == f"{value}\n"
+
+
+@one_loop
+async def test_an_env_that_resembles_the_last_one_is_not_taken_for_it():
+    async def shown(env):
+        return (await run(["/usr/bin/env"], env=env, text=True)).stdout.split()
+
+    env = {"A": "1", "B": "2"}
+    assert await shown(env) == await shown(env) == ["A=1", "B=2"]
+    env["B"] = "3"
+    assert await shown(env) == ["A=1", "B=3"]
+    assert await shown({"B": "1", "A": "3"}) == ["B=1", "A=3"]
+    with pytest.raises(ValueError, match="NUL"):
+        await shown({"B\0A": "1\x003"})
