@@ -3,6 +3,7 @@
 python -m tests.benchmarks.worker '{"job": "spawns", "who": "aiochild", "width": 16}'
 """
 
+import importlib
 import json
 import mmap
 import os
@@ -141,7 +142,7 @@ async def stalls(who, tick=0.001):
     return {"ms": percentile(late, 0.99) * 1e3}
 
 
-def measure(job, who, reserve=False, backend=None, filtered=False, **settings):
+def measure(job, who, reserve=False, backend=None, filtered=False, ticks=True, **settings):
     if filtered:  # By path, since its package would load pytest.
         runpy.run_path("tests/support/seccomp.py")["refuse"]("clone3")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -149,6 +150,8 @@ def measure(job, who, reserve=False, backend=None, filtered=False, **settings):
     if backend:
         os.environ["AIOCHILD_BACKEND"] = backend
     contender = CONTENDERS[who]()
+    if not ticks:
+        importlib.import_module("aiochild._loops.ticker").BRIEF = 0
     if reserve:
         contender.aiochild.reserve_descriptors()
     return contender.go(partial(globals()[job], contender, **settings))
