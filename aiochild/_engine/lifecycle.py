@@ -310,7 +310,7 @@ class Lifecycle:
         process, stdio, monitor = self.process, self.stdio, self.monitor
         self._watch(())
         if self._ticker is not None:
-            self._ticker.end(self._ended_at)
+            self._ticker.end()
         if self._timer is not None:
             monitor.loop.cancel(self._timer)
         monitor.loop.discharge(self)

@@ -8,7 +8,7 @@ import time
 
 from .._io.routes import DEVNULL, Routes
 from .._io.stdio import Stdio
-from .._kernel import fds, identity
+from .._kernel import blocks, fds, identity
 from .._kernel.failure import start_error
 from .._kernel.keeper import KEEPER
 from .._kernel.launch import Launcher
@@ -79,7 +79,7 @@ def launch(
         plan.confirm_exec()
     unwired = plan.moves, plan.paths
     while True:
-        stdio, process = Stdio(monitor, routes), None
+        stdio, process, lifecycle = Stdio(monitor, routes), None, None
         with fds.lock:
             try:
                 stdio.wire(plan)
@@ -87,9 +87,12 @@ def launch(
                 process = launcher.launch(plan)
                 stdio.connect(process.pipes)
                 lifecycle = Lifecycle(monitor, command, plan.contain, process, stdio, began)
-                process.await_closing()
+                blocks.await_closing()
                 break
             except BaseException as error:
+                if lifecycle is not None:  # A signal handler raised.
+                    lifecycle.end_now()
+                    raise
                 stdio.close()
                 if process is not None:
                     process.abandon()

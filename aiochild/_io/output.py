@@ -8,7 +8,6 @@ import os
 
 from .._kernel import fds
 from .._loops.interface import Callback
-from .._loops.monitor import Monitor
 from .capture import Capture
 from .delivery import LineSink
 from .pipes import CHUNK, Pipe
@@ -24,23 +23,20 @@ class Output(Pipe):
     a stream's `Unread`, or a call's `Capture` with its lines.
     """
 
+    size = 0
+    ended = False  # We have read the end of the file.
     cut = False  # Some output did not reach a sink that wanted it.
     is_piped = True
     on_output: Callback | None = None  # also when we go on reading, since that pause was ours
 
     targets: tuple[Sink, ...] = ()
+    capture: Capture | None = None
     lines: LineSink | None = None
     _unread: Unread | None = None
+    _sinks: tuple[Sink, ...] = ()
     is_hurried = is_left_to_targets = False
     _read_size = CHUNK
     _full_reads = 0
-
-    def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
-        Pipe.__init__(self, monitor, fd)
-        self.size = 0
-        self.ended = False  # We have read the end of the file.
-        self.capture: Capture | None = None
-        self._sinks: tuple[Sink, ...] = ()
 
     # ---- Sinks
 

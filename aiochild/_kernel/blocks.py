@@ -25,8 +25,8 @@ def _word(*member: str) -> int:
 
 # A block's header is read as an array of words, which is much quicker than by name.
 _SHARING, _RECEIVED, _STEP = _word("sharing"), _word("received"), _word("report", "step")
-_LAUNCHED, _LANE_STATE = slice(_word("pid"), _word("refused") + 1), _word("lane_state")
-_HOLDING = _word("holding")
+_HOLDING, _LANE_STATE = _word("holding"), _word("lane_state")
+LAUNCHED = slice(_word("pid"), _word("refused") + 1)  # what `ac_launch` leaves for its caller
 
 _spare: list[tuple[Any, memoryview]] = []
 _in_use: dict[Block, None] = {}
@@ -41,7 +41,7 @@ def _new(capacity: int) -> tuple[Any, memoryview]:
 class Block:
     """Holds a plan, and perhaps a lane, for one child. It keeps what the child reported."""
 
-    __slots__ = ("_is_usual", "_words", "lane", "memory", "report")
+    __slots__ = ("_is_usual", "lane", "memory", "report", "words")
 
     def __init__(self, plan: Plan) -> None:
         data, rest, moves, paths, arguments, variables = plan.parts()
@@ -54,20 +54,10 @@ class Block:
         for name in plan.fields:
             setattr(memory.plan, name, plan.fields[name])
         self.memory: Any = memory
-        self._words, self._is_usual = words, not needed
+        self.words, self._is_usual = words, not needed
         self.lane: lanes.Lane | None = None
         self.report: Report | None = None
         _in_use[self] = None
-
-    def launched(self) -> list[int]:
-        """What `ac_launch` left: the members from `pid` to `refused`."""
-        return self._words[_LAUNCHED].tolist()
-
-    def await_closing(self) -> None:
-        """Unless it has a lane: on our own table, a child has no copies yet."""
-        words = self._words
-        if self.memory is not None and words[_HOLDING] and words[_LANE_STATE] != lib.AC_LANE_LOADED:
-            lib.ac_await_closing(self.memory)
 
     def take_pipes(self) -> list[fds.Fd | None]:
         """Our ends of the standard streams' pipes, and of the report's."""
@@ -75,7 +65,7 @@ class Block:
 
     def reclaim(self, child_is_dead: bool = False) -> bool:
         """Takes back what the child is done with. True once it has exec'd or died."""
-        memory, words = self.memory, self._words
+        memory, words = self.memory, self.words
         if memory is None:
             return True
         if child_is_dead:  # An emulator's vfork shares no memory, and so clears nothing.
@@ -95,6 +85,18 @@ class Block:
         else:
             lib.ac_block_free(memory)
         return True
+
+
+def await_closing() -> None:
+    """Waits briefly until the newest child has closed its copies of our descriptors.
+
+    Call it before the host's code runs again, but late: by then there is rarely any wait.
+    """
+    if (block := next(reversed(_in_use), None)) is not None:
+        words = block.words
+        # With a lane it is on our own table, and has no copies yet.
+        if words[_HOLDING] and words[_LANE_STATE] != lib.AC_LANE_LOADED and block.memory:
+            lib.ac_await_closing(block.memory)
 
 
 def reclaim_all() -> None:

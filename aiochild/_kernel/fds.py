@@ -22,8 +22,9 @@ lock = threading.RLock()
 # What else a forked copy of the process must forget.
 after_fork: list[Callable[[], None]] = []
 
-# Each closes some descriptors that we can do without, and returns whether it had any.
-dispensers: list[Callable[[], bool]] = []
+# Each closes some descriptors that we can do without, and returns whether it had any. They are
+# asked in this order. Until its module is loaded, each has none.
+dispensers: dict[str, Callable[[], bool]] = dict.fromkeys(("ticker", "tethers", "lanes"), bool)
 
 _open: dict[int, weakref.ref[Fd]] = {}
 
@@ -36,10 +37,11 @@ class Fd:
     def __init__(self, number: int, precious: bool = False) -> None:
         """Takes `number` over, and closes it on failure, unless it is too `precious` to fail.
 
-        Hold `lock` from before it was opened.
+        Hold `lock` from before it was opened. An -errno from the C core is raised.
         """
         self.number = -1
         if number < 3:  # The host closed a standard stream: its print() must not reach us.
+            checked(number)
             try:
                 moved = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3)
             except OSError:
@@ -99,7 +101,7 @@ def with_room(make: Callable[..., T], *arguments: Any) -> T:
 
 def make_room(error: OSError) -> bool:
     """Whether that was a want of descriptors, and some have now given way. It needs `lock`."""
-    return error.errno == errno.EMFILE and any(dispense() for dispense in dispensers)
+    return error.errno == errno.EMFILE and any(dispense() for dispense in dispensers.values())
 
 
 def duplicate(number: int) -> Fd:
@@ -140,12 +142,12 @@ def socket_pair(*, stream: bool = False) -> tuple[Fd, Fd]:
 def pending_signals(numbers: Collection[int]) -> Fd:
     """Readable while one of these blocked signals is pending."""
     with lock:
-        return Fd(checked(lib.ac_signal_fd(sum(1 << number - 1 for number in numbers))))
+        return Fd(lib.ac_signal_fd(sum(1 << number - 1 for number in numbers)))
 
 
 def timer(period: float) -> Fd:
     """Readable after each period, of less than a second. Hold `lock`."""
-    return Fd(checked(lib.ac_timer_fd(int(period * 1e9))))
+    return Fd(lib.ac_timer_fd(int(period * 1e9)))
 
 
 def is_open(number: int) -> bool:

@@ -71,9 +71,6 @@ class KeptProcess(RemoteProcess):
         keepers_exit = self._keeper.waits_on()[:1]
         return keepers_exit if self.first_look else super().waits_on() + keepers_exit
 
-    def await_closing(self) -> None:
-        self._keeper.await_closing()
-
     def _listen(self) -> bool:
         self.first_look = 0
         news = self._keeper.poll()

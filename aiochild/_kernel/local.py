@@ -74,7 +74,7 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
         )
     finally:
         # The block knows whether there is a child, even if a signal handler has just raised.
-        launched = block.launched()
+        launched = block.words[blocks.LAUNCHED].tolist()
         if not launched[0]:  # the pid
             block.reclaim()
         else:
@@ -163,9 +163,6 @@ class LocalProcess(Process):
         if lanes.free and len(_live) <= 1 and not lanes.bursts:
             lanes.close_spare()
         self.state = EMPTY if self.failure is None else FAILED
-
-    def await_closing(self) -> None:
-        self._block.await_closing()
 
     def untie(self) -> None:
         if self._tether is not None:

@@ -51,7 +51,7 @@ class Containment(ABC):
 
 
 class Process(ABC):
-    """A child and what it contains. No method blocks for long, and only `poll` changes the facts.
+    """A child and what it contains. No method blocks, and only `poll` changes the facts.
 
     The owner watches `waits_on()`, and calls `poll` when one is readable. Any thread may
     poll and signal.
@@ -85,12 +85,6 @@ class Process(ABC):
     @abstractmethod
     def close(self) -> None:
         """Closes the descriptors, which nobody may be watching."""
-
-    def await_closing(self) -> None:  # noqa: B027
-        """Waits briefly until a new child has closed its copies of our descriptors.
-
-        Call it before the host's code runs again, but late: by then there is rarely any wait.
-        """
 
     def tidy(self) -> None:  # noqa: B027
         """Closes what has left `waits_on`, now that the owner no longer watches it."""

@@ -65,7 +65,7 @@ def give_one_up() -> bool:
 
 
 fds.after_fork.append(_forget)
-fds.dispensers.insert(0, give_one_up)
+fds.dispensers["tethers"] = give_one_up
 
 
 class _ThreadTether:

@@ -99,11 +99,11 @@ class BlockingLoop(Reactor):
         finally:
             del interruption
 
-    def _poll(self) -> list[tuple[int, int]]:
+    def _poll(self) -> list[int]:
         left = 0 if self._runnable else self._wakes_at - self.now()
         left = _LONGEST_WAIT if left > _LONGEST_WAIT else max(left, 0)
         # The latest first: a child's exit is then the last news of it, and all is over at once.
-        return self._poller.poll(left * 1000)[::-1]
+        return [fd for fd, _ in self._poller.poll(left * 1000)[::-1]]
 
     def _fail(self, owner: Owner, error: BaseException) -> None:
         owner.fail(error if isinstance(error, Exception) else _Cancelled())

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from heapq import heapify, heappop, heappush
 from typing import Any, Protocol, TypeAlias
 
@@ -35,7 +35,6 @@ class Reactor(Loop):
     # An alarm that nobody needs any more is left to ring, which spares the next call setting
     # one. A loop that would not end meanwhile says no.
     keeps_alarm = True
-    _poll: Callable[[], Iterable[tuple[int, int]]]  # the descriptors that are ready, and events
 
     def __init__(self) -> None:
         self.has_ended = False
@@ -113,11 +112,15 @@ class Reactor(Loop):
     def _wake_at(self, when: float) -> None:
         """Dispatch at that time, in place of any earlier request. It may be infinite."""
 
+    @abstractmethod
+    def _poll(self) -> Iterable[int]:
+        """The watched descriptors that are ready."""
+
     def _dispatch(self, registration: object = None) -> None:
         """`registration` is for a loop that needs to have something held for it."""
         self.starts = 0
         watches, newest_timer = self._watches, self._serial
-        for fd, _ in self._poll():
+        for fd in self._poll():
             if (watch := watches.get(fd)) is not None:
                 try:
                     watch[0]()

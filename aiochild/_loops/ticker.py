@@ -36,39 +36,36 @@ class Ticker:
                 self._loop.watch(self._number, self._tick, monitor)
                 _ticking[self._number] = weakref.ref(self)
             except OSError:  # The child does as well without.
-                self._stop()
+                self.end()
 
     def _tick(self) -> None:
         if time.monotonic() > self._until:
-            self._stop()
+            self.end()
             return
         try:
             os.read(self._number, 8)  # This sets it going again.
         except BlockingIOError:
             pass
 
-    def _stop(self) -> None:
+    def end(self) -> None:
+        """It can be called again. The last call, when the child is over, gives the verdict."""
+        global _last_was_brief
+        _last_was_brief = time.monotonic() <= self._until
         fd, self._fd = self._fd, None
         if fd is not None:
             _ticking.pop(self._number, None)
             self._loop.unwatch(self._number)
             fd.close()
 
-    def end(self, now: float) -> None:
-        """The child is over."""
-        global _last_was_brief
-        _last_was_brief = now <= self._until
-        self._stop()
-
 
 def _give_way() -> bool:
     """Only a loop's own thread may change what it watches."""
     for entry in list(_ticking.values()):
         if (ticker := entry()) is not None and ticker._thread == threading.get_ident():
-            ticker._stop()
+            ticker.end()
             return True
     return False
 
 
-fds.dispensers.insert(0, _give_way)
+fds.dispensers["ticker"] = _give_way
 fds.after_fork.append(_ticking.clear)

@@ -18,7 +18,7 @@ from tests.support import in_host
 PACKAGE = aiochild.__path__[0]
 # What calls a callback of ours, by its function's name.
 DISPATCHERS = {"_dispatch", "_fire_timers"}
-NOT_CALLBACKS = {"_fire_timers", "_reschedule", "_fail", "unwatch"}
+NOT_CALLBACKS = {"_poll", "_fire_timers", "_reschedule", "_fail", "unwatch"}
 
 
 class Injected(Exception):

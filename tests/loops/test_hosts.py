@@ -280,6 +280,50 @@ def test_a_handler_that_raises_as_the_clone_returns():
 
 
 @pytest.mark.parametrize("contain", ["group", "tree"])
+def test_a_handler_that_raises_as_the_wait_for_a_new_childs_closing_returns(contain):
+    code = f"""
+        from tests.support.leaks import descriptors
+        def interrupt(frame, event, _):
+            if event == "return" and frame.f_code.co_name == "await_closing":
+                raise KeyboardInterrupt
+        async def main():
+            await run(["true"])
+            before = descriptors()
+            sys.setprofile(interrupt)
+            try: await run(["sleep", "60"], contain={contain!r})
+            except KeyboardInterrupt: print("interrupted")
+            assert not children() and descriptors() == before
+        go(main)
+    """
+    assert in_host(code) == "interrupted\n"
+
+
+@pytest.mark.parametrize("loop_name", ["asyncio", "trio"], indirect=True)
+def test_a_timeout_holds_in_a_host_that_closes_our_epoll_set(loop_name):
+    code = """
+        from tests.support.leaks import descriptors
+        def close_the_set(chunk):
+            os.close(max(fd for fd, link in descriptors().items() if "eventpoll" in link))
+        async def main():
+            try: await run(shell("echo; exec sleep 60"), stdout=close_the_set, timeout=1, grace=0.1)
+            except aiochild.ChildTimeout: print("timed out", flush=True)
+            os._exit(0)
+        go(main)
+    """
+    assert in_host(code, loop_name) == "timed out\n"
+
+
+def test_a_host_that_has_taken_epoll_out_of_select_as_gevent_does():
+    in_host("""
+        import select
+        async def main():
+            del select.epoll
+            assert (await run(["true"])).ok and aiochild.run_sync(["true"]).ok
+        go(main)
+    """)
+
+
+@pytest.mark.parametrize("contain", ["group", "tree"])
 def test_a_loop_that_is_dropped_unclosed_takes_its_children(contain):
     in_host(f"""
         import gc, warnings

@@ -91,6 +91,19 @@ def test_it_costs_no_child_its_place(loop_name):
     while_ticking(code, loop_name)
 
 
+def test_it_gives_way_before_a_tether_does():
+    while_ticking("""
+        import errno
+        from aiochild._kernel import fds
+        async def main():
+            async with spawn(["cat"], stdin=PIPE):
+                before = len(descriptors())
+                with fds.lock: assert fds.make_room(OSError(errno.EMFILE, ""))
+                assert (timers(), len(descriptors())) == (0, before - 1)
+        go(main)
+    """)
+
+
 @pytest.mark.parametrize("call", ["timerfd_create", "timerfd_settime"])
 def test_a_child_runs_where_timers_are_refused(call):
     shown = while_ticking(f"""

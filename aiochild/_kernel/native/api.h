@@ -209,6 +209,15 @@ int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size);
 
+/* ---- An epoll set ---- */
+
+enum { AC_READY_CAPACITY = 32 };
+
+int ac_set_new(void);
+int ac_set_add(int set, int fd, int for_writing);
+void ac_set_remove(int set, int fd);
+int ac_set_poll(int set, int *ready);
+
 /* ---- A parent that reaps for us: the keeper, or the fork server ----
  *
  * It sends these on a SOCK_SEQPACKET socket: STARTED (with the child's pidfd, if

@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
@@ -81,7 +82,8 @@ int ac_signal_fd(uint64_t signals)
 
 int ac_timer_fd(long period_ns)
 {
-    const struct itimerspec times = {.it_interval.tv_nsec = period_ns, .it_value.tv_nsec = period_ns};
+    const struct timespec period = {.tv_nsec = period_ns};
+    const struct itimerspec times = {.it_interval = period, .it_value = period};
     int fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (fd < 0)
         return -errno;
@@ -132,6 +134,32 @@ ssize_t ac_write(int fd, const char *data, size_t size)
 ssize_t ac_send(int fd, const char *data, size_t size)
 {
     return RAW(SYS_sendto, fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL, 0, 0);
+}
+
+int ac_set_new(void)
+{
+    return (int)RAW(SYS_epoll_create1, EPOLL_CLOEXEC);
+}
+
+int ac_set_add(int set, int fd, int for_writing)
+{
+    struct epoll_event event = {.events = for_writing ? EPOLLOUT : EPOLLIN, .data.fd = fd};
+    return (int)RAW(SYS_epoll_ctl, set, EPOLL_CTL_ADD, fd, &event);
+}
+
+void ac_set_remove(int set, int fd)
+{
+    RAW(SYS_epoll_ctl, set, EPOLL_CTL_DEL, fd, 0);
+}
+
+/* Lists up to AC_READY_CAPACITY descriptors that are ready, and returns their number. */
+int ac_set_poll(int set, int *ready)
+{
+    struct epoll_event events[AC_READY_CAPACITY];
+    int count = epoll_wait(set, events, AC_READY_CAPACITY, 0);
+    for (int i = 0; i < count; i++)
+        ready[i] = events[i].data.fd;
+    return count < 0 ? 0 : count;
 }
 
 /* Returns the size of the message, or 0 at the end. */

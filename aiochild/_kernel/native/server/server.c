@@ -40,12 +40,11 @@ static int hold(int fd, enum ac_role role)
 static int watch(int fd, enum ac_role role)
 {
     int known = fd < ac_server.slot_count && ac_server.slots[fd].watched;
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-    if (!known && epoll_ctl(ac_server.set, EPOLL_CTL_ADD, fd, &event) < 0)
-        return -errno;
-    int result = hold(fd, role);
+    int result = known ? 0 : ac_set_add(ac_server.set, fd, 0);
     if (result < 0)
-        epoll_ctl(ac_server.set, EPOLL_CTL_DEL, fd, NULL);
+        return result;
+    if ((result = hold(fd, role)) < 0)
+        ac_set_remove(ac_server.set, fd);
     else
         ac_server.slots[fd].watched = 1;
     return result;
@@ -64,7 +63,7 @@ int ac_server_admit(int client)
 void ac_server_unwatch(int fd)
 {
     if (ac_server.slots[fd].watched)
-        epoll_ctl(ac_server.set, EPOLL_CTL_DEL, fd, NULL);
+        ac_set_remove(ac_server.set, fd);
     ac_server.slots[fd].watched = 0;
 }
 
@@ -221,8 +220,8 @@ int ac_server_open(int control, int owner)
     for (int fd = 0; fd < 3; fd++)
         fstat(fd, &ac_server.streams[fd]);
     raise_descriptor_limit();
-    if ((ac_server.set = epoll_create1(EPOLL_CLOEXEC)) < 0)
-        return -errno;
+    if ((ac_server.set = ac_set_new()) < 0)
+        return ac_server.set;
     if ((ac_server.wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
         return -errno;
     int result;
