@@ -49,7 +49,7 @@ def batch(rounds):
     }
     if shutil.which("parallel"):
         programs["GNU parallel"] = ["parallel", "-j", WIDTH, "true", "{}"]
-    found = seconds(programs, rounds, b"".join(b"%d\n" % n for n in range(JOBS)))
+    found = seconds(programs, 3 * rounds, b"".join(b"%d\n" % n for n in range(JOBS)))
     own = found.pop("aiochild")
     yield (
         f"`aiochild batch -j {WIDTH} -- true {{}}`, {JOBS:,} jobs",

@@ -69,7 +69,7 @@ def sixteen_at_a_time(measure):
             "tree": {**ours, "contain": "tree"},
             **each(("aiochild", *PEERS, *others), job="spawns", width=16),
         },
-        repeat=2,
+        repeat=3,
     )
     yield "16 at a time", *against(found, "aiochild")
     yield "... the parent's CPU time", *against(found, "aiochild", "µs CPU")
