@@ -304,7 +304,7 @@ def test_peak_memory_comes_only_with_limits():
 def test_a_live_child_tells_its_usage(options):
     code = SPIN + (
         "if not os.fork():\n"
-        "    data = b'x' * (32 << 20); spin(0.15); print(flush=True); os.read(0, 1)\n"
+        f"    data = b'x' * (32 << 20); spin({0.15 * SLOWDOWN}); print(flush=True); os.read(0, 1)\n"
         "else: os.wait()"
     )
 
@@ -313,7 +313,7 @@ def test_a_live_child_tells_its_usage(options):
             await child.stdout.receive()
             usage = child.usage()
             is_contained = child.contain != "process"
-            assert (cpu(usage) > 0.12, usage.max_rss > 32 * MIB) == (is_contained, is_contained)
+            assert (cpu(usage) > 0.12 * SLOWDOWN) == (usage.max_rss > 32 * MIB) == is_contained
             if "limits" in options:
                 assert usage.peak_memory > 32 * MIB
             else:
