@@ -11,6 +11,7 @@ from .._io.feed import Source, as_bytes
 from .._io.lines import check_line_ends
 from .._io.routes import (
     DEVNULL,
+    INHERITED,
     PIPE,
     USUAL,
     PtyLike,
@@ -132,13 +133,14 @@ class Settings:
 
     def take_routes(self, options: dict[str, Any], default: int | None = PIPE) -> Routes:
         """Takes the streams out of `options`. `default` is for stdout and stderr."""
-        if default == PIPE and (not options or STREAMS.isdisjoint(options)):
-            routes = USUAL
+        if not options or STREAMS.isdisjoint(options):
+            routes = USUAL if default == PIPE else INHERITED
         else:
             take = options.pop
             outputs = take("stdout", default), take("stderr", default)
             routes = check_routes(take("stdin", DEVNULL), *outputs, take("pty", False), self.input)
             routes = routes._replace(encoding=self.encoding, errors=self.errors)
+        if routes is not USUAL:
             self.check_outputs(routes)
         if self.input is None or routes.stdin == PIPE:
             return routes

@@ -69,5 +69,7 @@ def line_up(option: str, file: Any) -> None:
 
 def flush_own(option: str) -> None:
     """What we printed comes before what a child writes to the same stream."""
-    with suppress(AttributeError, OSError, RuntimeError, ValueError):
+    try:
         line_up(option, getattr(sys, option))
+    except (AttributeError, OSError, RuntimeError, ValueError):
+        pass

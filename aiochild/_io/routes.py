@@ -124,6 +124,7 @@ class Routes(NamedTuple):
 
 
 USUAL = Routes(DEVNULL, PIPE, PIPE)
+INHERITED = Routes(DEVNULL, None, None, objects=(("stdout", None), ("stderr", None)))
 
 
 def is_seen(route: Route) -> bool:

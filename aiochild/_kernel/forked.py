@@ -7,7 +7,6 @@ import errno
 import os
 import signal
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from .._model.command import Command
@@ -84,15 +83,18 @@ class ForkLauncher(Launcher):
             data, childs_end = stream_pair()
             ours.append(data)
             theirs.append(childs_end)
-            with suppress(PermissionError):  # as after `sudo -u`: it stays where the server is
+            try:
                 theirs.append(fds.Fd(os.open(".", os.O_PATH)))
+            except PermissionError:  # as after `sudo -u`: it stays where the server is
+                pass
             attached = [fd.number for fd in theirs]
             pipes, childs_ends = open_pipes(plan)
             ours += pipes
             theirs += childs_ends
+            self._ask(plan, attached + [source for source in plan.sources() if source >= 0])
+            # The server forks meanwhile. If we fail here, it kills a child that has run nothing.
             head = encode(plan, has_directory=len(attached) == 3, wants_pidfd=wants_pidfd)
             self._deliver(data.moved(), plan, head)
-            self._ask(plan, attached + [m.source for m in plan.listed_moves() if m.source >= 0])
         except BaseException:
             theirs += filter(None, ours)
             raise
@@ -156,7 +158,7 @@ def encode(plan: Plan, *, has_directory: bool = False, wants_pidfd: bool = False
 
 def _add_inherited_streams(plan: Plan) -> None:
     """A child of ours would have inherited these, and one of the server's does not."""
-    for number in {0, 1, 2}.difference([move.target for move in plan.listed_moves()]):
+    for number in {0, 1, 2}.difference(plan.targets()):
         if fds.is_open(number):
             plan.move(number, number)
         else:

@@ -150,6 +150,12 @@ class Plan:
     def listed_moves(self) -> list[Move]:
         return list(starmap(Move, _MOVE.iter_unpack(self.moves)))
 
+    def sources(self) -> list[int]:
+        return memoryview(self.moves).cast("i")[::3].tolist()
+
+    def targets(self) -> list[int]:
+        return memoryview(self.moves).cast("i")[1::3].tolist()
+
     def pipe(self, target: int) -> None:
         """Our end of it will be in the process's `pipes`."""
         self.move(lib.AC_FROM_PIPE, target, self.pipe_size)

@@ -156,10 +156,9 @@ class RemoteProcess(Process):
 
 def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
     """For a plan that another process carries out. Returns our ends, and the child's to send."""
-    moves = plan.listed_moves()
-    if not any(move.source == lib.AC_FROM_PIPE for move in moves):
+    if lib.AC_FROM_PIPE not in plan.sources():
         return [None] * 3, []
-    block = blocks.Block(plan)
+    moves, block = plan.listed_moves(), blocks.Block(plan)
     try:
         if (result := lib.ac_open_pipes(block.memory)) < 0:
             lib.ac_close_pipes(block.memory, True)

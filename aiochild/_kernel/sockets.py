@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import _socket
-import struct
-from _socket import AF_UNIX, SCM_RIGHTS, SOL_SOCKET, socket
 from os import strerror
 
 from .native import lib
@@ -15,21 +13,14 @@ if TYPE_CHECKING:
 
 # A socket object of this type neither waits nor heeds socket.setdefaulttimeout.
 NON_BLOCKING = _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK
-_SEND_FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 
 
 def send(fd: int, data: bytes, descriptors: Sequence[int] = ()) -> int:
     """Never waits, and never raises SIGPIPE."""
-    if not descriptors:
-        if (result := lib.ac_send(fd, data, len(data))) < 0:
-            raise OSError(-result, strerror(-result))
-        return result  # type: ignore[no-any-return]
-    borrowed = socket(AF_UNIX, NON_BLOCKING, 0, fd)
-    try:
-        rights = struct.pack(f"{len(descriptors)}i", *descriptors)
-        return borrowed.sendmsg([data], [(SOL_SOCKET, SCM_RIGHTS, rights)], _SEND_FLAGS)
-    finally:
-        borrowed.detach()
+    result: int = lib.ac_send(fd, data, len(data), descriptors, len(descriptors))
+    if result < 0:
+        raise OSError(-result, strerror(-result))
+    return result
 
 
 def has_unread(fd: int) -> bool:

@@ -11,6 +11,7 @@ import time
 import traceback
 
 import anyio
+import cloudpickle
 import pytest
 
 import aiochild
@@ -220,3 +221,18 @@ async def test_a_host_with_closed_streams_can_call():
 async def test_a_silent_function_meets_idle_timeout(server):
     with pytest.raises(aiochild.ChildTimeout, match="silent"):
         await server.call(time.sleep, 600, stdout=PIPE, idle_timeout=0.05)
+
+
+async def test_a_class_goes_by_name_unless_its_module_is_to_be_copied(server, module):
+    name = module("class Thing:\n    size = 1", "copied_on_request")
+    made = importlib.import_module(name)
+    try:
+        made.Thing.size = 2
+        assert await server.call(getattr, made.Thing, "size") == 1
+        cloudpickle.register_pickle_by_value(made)
+        try:
+            assert await server.call(getattr, made.Thing, "size") == 2
+        finally:
+            cloudpickle.unregister_pickle_by_value(made)
+    finally:
+        del sys.modules[name]

@@ -14,8 +14,9 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ForkServer
+from aiochild._forkserver.caller.messages import DataSocket
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, on_one_loop, pids_from, signal_server
+from tests.forkserver.support import KEY, children_of, on_one_loop, pids_from, signal_server
 from tests.support import eventually, host_argv, in_host, on_time
 from tests.support.processes import children, is_alive, stat
 
@@ -238,3 +239,18 @@ async def test_the_server_loads_nothing_costly_until_a_call_needs_it(server):
     assert costly & await server.call(eval, listing) <= set(bare.stdout.split())
     await server.call(lambda: None)
     assert "cloudpickle" in await server.call(eval, listing)
+
+
+@pytest.mark.parametrize("step", ["__init__", "listen", "send"])
+async def test_a_call_that_fails_after_the_server_was_asked_runs_nothing(server, tmp_path, step):
+    def fail(*_):
+        time.sleep(0.1)  # for the child to get as far as it can
+        raise MemoryError
+
+    servers_pid = await server.call(os.getppid)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(DataSocket, step, fail)
+        await server.call(os.mkdir, str(tmp_path / "ran"))
+    assert await server.call(os.getppid) == servers_pid
+    await eventually(lambda: not children_of(servers_pid))
+    assert not (tmp_path / "ran").exists()

@@ -67,6 +67,8 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if value.__module__ == "__main__" and value.__qualname__.isidentifier():
                     self.copies.append(value)
             return reduced
+        if kind is type and _goes_by_name(value):
+            return NotImplemented
         if (reduced := reduce_error(value)) is not NotImplemented:
             return reduced
         # `random.random` is a method of a hidden generator: a copy would repeat the caller's.
@@ -80,11 +82,11 @@ class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def _goes_by_name(function: FunctionType) -> bool:
+def _goes_by_name(value: FunctionType | type) -> bool:
     """The usual case, which cloudpickle takes long to see."""
-    module = function.__module__
-    found = getattr(sys.modules.get(module), function.__qualname__, None)
-    return found is function and module != "__main__" and not _modules_to_copy()
+    module = getattr(value, "__module__", "")
+    found = getattr(sys.modules.get(module), value.__qualname__, None)
+    return found is value and module != "__main__" and not _modules_to_copy()
 
 
 _spare: list[_CallPickler] = []

@@ -51,9 +51,9 @@ class Request:
         if plan.cwd:
             path = [os.path.abspath(entry) for entry in path]
         opening = wire.framed(bytes([self._role]), context.dump(plan.environment.block, path))
-        self.socket.send([head, *opening, *self._call])
         if self._role != wire.SPAWN:
             self.socket.listen()
+        self.socket.send([head, *opening, *self._call])  # Last: the child is already on its way.
 
     def close(self) -> None:
         if hasattr(self, "socket"):

@@ -18,7 +18,7 @@ struct message {
 struct rights {
     size_t size;
     int level, type;
-    int fds[AC_LANE_CAPACITY];
+    int fds[AC_CALL_CAPACITY];
 };
 
 uint64_t ac_lane_cookie(int fd)
@@ -30,6 +30,8 @@ uint64_t ac_lane_cookie(int fd)
 
 long ac_send_rights(int socket, const void *data, size_t size, const int *fds, size_t count)
 {
+    if (count > AC_CALL_CAPACITY)
+        return -EINVAL;
     struct rights rights;
     rights.size = offsetof(struct rights, fds) + count * sizeof(int);
     rights.level = SOL_SOCKET;

@@ -155,9 +155,9 @@ ssize_t ac_write(int fd, const char *data, size_t size)
     return result;
 }
 
-ssize_t ac_send(int fd, const char *data, size_t size)
+ssize_t ac_send(int fd, const char *data, size_t size, const int *fds, size_t count)
 {
-    return RAW(SYS_sendto, fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL, 0, 0);
+    return ac_send_rights(fd, data, size, fds, count);
 }
 
 int ac_set_new(void)
