@@ -85,6 +85,7 @@ class Service:
     _is_resting = False  # It ended for good, unless `restart` is called.
     _error: BaseException | None = None  # why, if not a clean exit
     _error_was_raised = False
+    _suspect: Exception | None = None  # from the check, until we know if a death explains it
 
     def __init__(self, orders: Orders, budget: Budget) -> None:
         self._orders = orders
@@ -125,6 +126,10 @@ class Service:
             return
         if not self._is_seeing_out:
             self._task.cancel()
+        if self._suspect is not None and self._lifecycle is not None:
+            self._lifecycle.advance()
+            if not self._lifecycle.has_ended():
+                self._give_up(self._suspect)
         await self._wind_up(monitor, [self._task], error)
         if error is None and not self._error_was_raised:
             self._raise_any_error()
@@ -230,6 +235,7 @@ class Service:
                 failure = await self._start(monitor)
             except Exception as error:  # of the user's code
                 self._give_up(failure := error)
+            self._suspect = None
             if failure is not None:
                 await self._shut_down(failure)
                 self._lifecycle = None
@@ -341,6 +347,8 @@ class Service:
                 await (attempt.probe or monitor.loop.checkpoint)()
             except Exception as error:
                 errors.append(error)
+                if not isinstance(error, ChildError):  # The check ran a command, which failed.
+                    self._suspect = error
 
         task = Task(monitor, probe)
         try:
@@ -354,9 +362,9 @@ class Service:
             await outwait(monitor, [task], sys.exception())
             attempt.probe = None
         if errors and not await monitor.until_within(lifecycle.has_ended, _DYING, as_owner=True):
-            if isinstance(errors[0], ChildError):  # The check ran a command, which failed.
+            if self._suspect is None:
                 return errors[0]
-            raise errors[0]
+            raise self._suspect
         if (died := lifecycle.has_ended()) and not attempt.is_ready:
             lifecycle.stop()
             await drain(lifecycle, _LAST_WORDS)  # Its last output may hold the match.

@@ -4,6 +4,7 @@ import errno
 import io
 import re
 import socket
+from contextlib import nullcontext
 
 import anyio
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import aiochild
 from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
 from tests.support import SLOWDOWN, eventually, in_host, on_time, python
+from tests.support.processes import is_alive, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -176,6 +178,27 @@ async def test_an_error_is_heard_if_the_block_is_left_while_a_check_is_cancelled
         async with supervise(command, ready=ready, on_stdout=lambda _: 1 / 0) as service:
             service.child.kill()
             await cancelled.wait()
+
+
+@pytest.mark.parametrize("has_died", [False, True])
+async def test_a_failed_check_is_heard_if_the_block_is_left_at_once(has_died):
+    """Unless the child has died, which explains it."""
+    checked, failed = [], anyio.Event()
+
+    async def ready(child):
+        checked.append(child)
+        if len(checked) > 1:
+            if has_died:
+                child.kill()
+                wait_until(lambda: not is_alive(child.pid))  # The loop has yet to hear of it.
+            failed.set()
+            raise ZeroDivisionError
+        return True
+
+    with on_time(), nullcontext() if has_died else pytest.raises(ZeroDivisionError):
+        async with supervise(["sleep", "60"], ready=ready) as service:
+            service.child.kill()
+            await failed.wait()
 
 
 async def test_a_stalled_callback_does_not_keep_the_block_from_being_left():
