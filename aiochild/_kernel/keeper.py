@@ -56,6 +56,8 @@ KEEPER = KeeperLauncher()
 class KeptProcess(RemoteProcess):
     """The keeper's child. Nothing is left when the keeper, our own child, is reaped."""
 
+    parent_guards_start = True
+
     def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess, is_awaited: bool) -> None:
         tree = Delegated(channel, partial(_wake, keeper), lambda _: procfs.descendants(keeper.pid))
         super().__init__(plan, tree, "keeper", wants_pidfd=keeper.pidfd is not None)

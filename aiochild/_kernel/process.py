@@ -58,6 +58,7 @@ class Process(ABC):
     """
 
     first_look = 0.0  # If set, `waits_on` misses news until a `poll`, which is due this soon.
+    parent_guards_start = False  # It does as `signal` would, since it hears of the exec first.
     pipes: list[fds.Fd | None]  # our ends, by the child's number, for the owner to take
     containment: Containment
     breach: TreeLimit | None = None  # for which its keeper killed the tree
@@ -108,7 +109,7 @@ class Process(ABC):
         with fds.lock:
             if self.state is STARTING:
                 self.poll()
-            if self.state is STARTING:
+            if self.state is STARTING and not self.parent_guards_start:
                 # Before Linux 5.16, a core dump takes with it all who share the memory.
                 number = number and signal.SIGKILL
             if self.state < EMPTY:

@@ -101,7 +101,7 @@ static void test_failure(int backend)
 static void test_keeper(int backend)
 {
     int channel[2], pidfd;
-    CHECK(ac_socket_pair(channel, 0) == 0 && ac_request_signal(channel[0], SIGCONT) > 0);
+    CHECK(ac_socket_pair(channel, 0) == 0);
     struct ac_move move = {channel[1], AC_CHANNEL, 0};
     struct ac_block *outer = plan(self, "orphan", "", &move, 1);
     outer->plan.flags |= AC_KEPT;
@@ -113,6 +113,8 @@ static void test_keeper(int backend)
         until_readable(channel[0]);
         CHECK(ac_message_receive(channel[0], &message, &pidfd) == sizeof message);
         CHECK(message.kind == kind && (pidfd >= 0) == (kind == AC_STARTED));
+        if (kind == AC_STARTED)
+            CHECK(ac_request_signal(channel[0], SIGCONT) > 0);
         if (kind == AC_EXITED)
             CHECK(message.exit.status == 7 << 8 && ac_request_signal(channel[0], SIGKILL) > 0);
     }

@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 
+import anyio
 import pytest
 
 import aiochild
 from aiochild import PIPE, ChildTimeout, run, shell, spawn
 from tests.support import eventually, everywhere, host_argv, in_host, on_time, own_namespace, python
-from tests.support.processes import is_alive, stat, wait_until
+from tests.support.processes import children, is_alive, pids, stat, wait_until
 
 pytestmark = everywhere
 
@@ -206,3 +207,23 @@ def test_without_proc_it_is_an_error():
         go(main)
     """
     assert "contain='tree' needs /proc" in in_host(code, prefix=prefix)
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+async def test_the_stop_is_polite_from_the_exec_on_however_late_the_keeper(tmp_path, has_started):
+    os.mkfifo(gate := tmp_path / "gate")
+    script = "trap ': >stopped; exit' TERM; : >ready; while :; do sleep 0.01; done"
+    command = shell(script, cwd=tmp_path, contain="tree", grace=60)
+    with on_time():
+        async with anyio.create_task_group() as group:
+            group.start_soon(lambda: run(command, stdin=gate))
+            await eventually(children)
+            [keeper] = children()
+            await eventually(lambda: any((stat(pid) or "00")[1] == str(keeper) for pid in pids()))
+            os.kill(keeper, signal.SIGSTOP)  # before it can report the exec
+            await eventually(lambda: stat(keeper)[0] == "T")
+            if has_started:
+                gate.write_bytes(b"")
+                await eventually((tmp_path / "ready").exists)
+            group.cancel_scope.cancel()
+    assert (tmp_path / "stopped").exists() == has_started

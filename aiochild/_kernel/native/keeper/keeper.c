@@ -194,12 +194,25 @@ static int reap(void)
     return count;
 }
 
+static int is_ready(int fd, short event)
+{
+    struct pollfd entry = {fd, event, 0};
+    long now[2] = {0, 0};
+    return RAW(SYS_ppoll, &entry, 1, now, 0, 0) == 1;
+}
+
+/* Until its exec the child may share our memory, and blocks every signal that it can. */
+static int is_starting(void)
+{
+    return watched[REPORT].fd >= 0 && !is_ready(watched[REPORT].fd, POLLIN);
+}
+
 static void obey(void)
 {
     int32_t signal;
     if (RAW(SYS_read, watched[CONTROL].fd, &signal, sizeof signal) != sizeof signal)
         host_is_gone();
-    else if (signal == SIGKILL)
+    else if (signal == SIGKILL || is_starting())
         killing = 1;
     else
         ac_signal_descendants(signal);
@@ -208,9 +221,7 @@ static void obey(void)
 /* News of the usage must leave room on the socket for the messages that matter. */
 static int host_is_listening(void)
 {
-    struct pollfd channel = {watched[CONTROL].fd, POLLOUT, 0};
-    long now[2] = {0, 0};
-    return RAW(SYS_ppoll, &channel, 1, now, 0, 0) == 1;
+    return is_ready(watched[CONTROL].fd, POLLOUT);
 }
 
 static void enforce_limits(void)
