@@ -124,7 +124,6 @@ class Routes(NamedTuple):
 
 
 USUAL = Routes(DEVNULL, PIPE, PIPE)
-INHERITED = Routes(DEVNULL, None, None, objects=(("stdout", None), ("stderr", None)))
 
 
 def is_seen(route: Route) -> bool:
@@ -267,3 +266,6 @@ def _identity(place: Any) -> object:
     except (AttributeError, OSError, OverflowError, ValueError):
         return None
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+
+
+INHERITED = check_routes(DEVNULL, INHERIT, INHERIT)
