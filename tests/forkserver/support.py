@@ -17,7 +17,7 @@ from aiochild._kernel.forked import encode
 from aiochild._kernel.native import lib
 from aiochild._kernel.plan import Plan
 from tests.support import SLOWDOWN, eventually
-from tests.support.processes import children, pids, stat
+from tests.support.processes import children
 
 KEY = b"the right key, of enough bytes"
 PATIENCE = 20 * SLOWDOWN
@@ -106,10 +106,6 @@ def fake_server(address, serve):
 def signal_server(pid, number):
     assert pid in children()
     os.kill(pid, number)
-
-
-def children_of(parent):
-    return [pid for pid in pids() if (stat(pid) or "00")[1] == str(parent)]
 
 
 async def attempt(call):

@@ -5,10 +5,9 @@ import signal
 
 import pytest
 
-from tests.forkserver.support import children_of
 from tests.kernel.test_tether import host
 from tests.support import in_host
-from tests.support.processes import wait_until
+from tests.support.processes import children_of, wait_until
 
 START = "server = await aiochild.ForkServer().__aenter__(); "
 WORK = "os.system, GROUP.argv[2]"
@@ -35,7 +34,8 @@ def test_a_result_too_large_for_the_host_is_one_memory_error(loop_name, monkeypa
     monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or a free-threaded Python has 1 GiB in hand
     code = """
         import resource
-        from tests.forkserver.support import attempt, children_of
+        from tests.forkserver.support import attempt
+        from tests.support.processes import children_of
         async def main():
             async with aiochild.ForkServer() as server, server.pool(1) as pool:
                 with open("/proc/self/statm") as file:

@@ -16,9 +16,9 @@ import aiochild
 from aiochild import PIPE, ForkServer
 from aiochild._forkserver.caller.messages import DataSocket
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, children_of, on_one_loop, pids_from, signal_server
+from tests.forkserver.support import KEY, on_one_loop, pids_from, signal_server
 from tests.support import eventually, host_argv, in_host, on_time
-from tests.support.processes import children, is_alive, stat
+from tests.support.processes import children, children_of, is_alive, stat
 
 pytestmark = on_one_loop
 
@@ -166,7 +166,7 @@ async def test_a_cancellation_at_any_moment_leaves_no_child(server):
         call.cancel()
         with on_time(), pytest.raises(asyncio.CancelledError):
             await call
-        assert [each for each in os.listdir("/proc") if (stat(each) or "00")[1] == str(pid)] == []
+        assert children_of(pid) == []
 
 
 async def test_a_deadline_holds_while_the_server_is_stopped(server):

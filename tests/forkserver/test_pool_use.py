@@ -16,9 +16,9 @@ import aiochild
 from aiochild import PIPE, ChildFailed, ChildTimeout, ForkServer
 from aiochild._forkserver.caller import worker
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, children_of, meanwhile, on_one_loop
+from tests.forkserver.support import KEY, meanwhile, on_one_loop
 from tests.support import eventually, on_time
-from tests.support.processes import children, is_alive
+from tests.support.processes import children, children_of, is_alive
 
 pytestmark = on_one_loop
 

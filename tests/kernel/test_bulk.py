@@ -54,7 +54,7 @@ def test_an_obstacle_in_mid_stream_loses_and_leaks_nothing(noise, obstacle):
             if sizes[-2] < {8 * MIB} <= sizes[-1]:
                 {obstacle}
 
-        def descriptors():
+        def descriptors():  # To list the folder would take a descriptor.
             return [number for number in range(100) if os.path.exists(f"/dev/fd/{{number}}")]
 
         with open({str(noise)!r}, "rb") as file:

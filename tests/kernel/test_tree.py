@@ -10,7 +10,7 @@ import pytest
 import aiochild
 from aiochild import PIPE, ChildTimeout, run, shell, spawn
 from tests.support import eventually, everywhere, host_argv, in_host, on_time, own_namespace, python
-from tests.support.processes import children, is_alive, pids, stat, wait_until
+from tests.support.processes import children, children_of, is_alive, stat, wait_until
 
 pytestmark = everywhere
 
@@ -219,7 +219,7 @@ async def test_the_stop_is_polite_from_the_exec_on_however_late_the_keeper(tmp_p
             group.start_soon(lambda: run(command, stdin=gate))
             await eventually(children)
             [keeper] = children()
-            await eventually(lambda: any((stat(pid) or "00")[1] == str(keeper) for pid in pids()))
+            await eventually(lambda: children_of(keeper))
             os.kill(keeper, signal.SIGSTOP)  # before it can report the exec
             await eventually(lambda: stat(keeper)[0] == "T")
             if has_started:

@@ -39,13 +39,17 @@ def environment(pid):
         time.sleep(0.001)
 
 
+def children_of(parent):
+    return [pid for pid in pids() if (stat(pid) or "00")[1] == str(parent)]
+
+
 def children():
     """Ours, zombies included."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
         return []
-    return [pid for pid in pids() if (stat(pid) or "00")[1] == str(os.getpid())]
+    return children_of(os.getpid())
 
 
 def wait_until(test, timeout=20):
