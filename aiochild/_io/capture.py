@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-from .._kernel import bulk
 from .pipes import CHUNK
 from .sink import Sink
 
@@ -44,10 +43,7 @@ class Capture(Sink):
         except MemoryError:  # The BytesIO has lost what it held.
             self._data, self.omitted = None, self.omitted + 1
             raise
-        size = data.tell()
-        if size > bulk.HUGE >= size - len(chunk):
-            bulk.prefer_huge_pages(data)
-        if size > self._trim_at:
+        if data.tell() > self._trim_at:
             self._trim(data)
 
     def _trim(self, data: io.BytesIO) -> None:

@@ -6,7 +6,7 @@ import errno
 import fcntl
 import os
 
-from .._kernel import bulk, fds
+from .._kernel import fds
 from .._loops.interface import Callback
 from .capture import Capture
 from .delivery import LineSink
@@ -161,8 +161,7 @@ class Output(Pipe):
     def pump(self) -> int:
         """Moves one chunk to the sinks, and returns its size."""
         try:
-            read = os.read if self._read_size == CHUNK else bulk.read
-            chunk = read(self.fd.number, self._read_size)
+            chunk = os.read(self.fd.number, self._read_size)
         except BlockingIOError:
             return 0
         except OSError as error:

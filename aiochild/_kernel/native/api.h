@@ -206,8 +206,6 @@ void ac_close(int fd);
 uint64_t ac_get_signal_mask(void);
 void ac_put_signal_mask(uint64_t mask);
 int ac_socket_pair(int *ends, int stream);
-ssize_t ac_move_aside(int pipe, int size, int *aside);
-void ac_prefer_huge_pages(const char *start, size_t size);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size, const int *fds, size_t count);
 

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
@@ -116,29 +115,6 @@ int ac_exit_info(int pidfd)
     if (result == 0 && info.mask & INFO_EXIT)
         return info.status;
     return !final && (result == 0 || result == -ESRCH) ? -EAGAIN : -ENOSYS;
-}
-
-/* Moves up to `size` bytes to a new pipe, and returns how many. If any, `aside` is its read end. */
-ssize_t ac_move_aside(int pipe, int size, int *aside)
-{
-    int ends[2];
-    long result = ac_pipe(ends, 0);
-    if (result < 0)
-        return result;
-    if ((result = RAW(SYS_fcntl, ends[1], F_SETPIPE_SZ, size)) >= 0)
-        result = RAW(SYS_splice, pipe, 0, ends[1], 0, size, SPLICE_F_NONBLOCK);
-    if (result > 0) {
-        *aside = ends[0];
-        ends[0] = -1;
-    }
-    ac_close_all(ends, 2);
-    return result;
-}
-
-void ac_prefer_huge_pages(const char *start, size_t size)
-{
-    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    RAW(SYS_madvise, start - into_page, into_page + size, MADV_HUGEPAGE); /* only advice */
 }
 
 /* write(2) without SIGPIPE, which would end a host that does not ignore it. */

@@ -1,9 +1,6 @@
-"""Bulk output takes a quicker way, and arrives whole where that way is closed."""
+"""Bulk output arrives whole, however it was written."""
 
 import random
-import re
-import sysconfig
-from pathlib import Path
 
 import pytest
 
@@ -33,13 +30,43 @@ def test_packets_after_bulk_output_all_arrive(noise):
     assert is_whole
 
 
+def test_a_writer_that_lends_its_pages_may_use_them_again_once_they_are_read(noise):
+    """With two buffers as large as the pipe, one is free as soon as the other is wholly in."""
+    code = """
+        import ctypes, fcntl, mmap, sys
+        size = fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 256 * 1024)
+        buffers = [(ctypes.c_char * size).from_buffer(mmap.mmap(-1, size)) for _ in range(2)]
+        file, vmsplice = open(sys.argv[1], "rb"), ctypes.CDLL(None).vmsplice
+        while count := file.readinto(buffers[0]):
+            at = ctypes.addressof(buffers[0])
+            while count:
+                done = vmsplice(1, (ctypes.c_size_t * 2)(at, count), ctypes.c_size_t(1), 0)
+                assert done > 0
+                at, count = at + done, count - done
+            buffers.reverse()
+    """
+    is_whole = run_sync(python(code, noise)).stdout == noise.read_bytes()
+    assert is_whole
+
+
+def test_a_large_capture_leaves_no_advice_on_the_hosts_heap():
+    in_host(f"""
+        def advised():
+            with open("/proc/self/smaps") as file:
+                return [line for line in file if line.startswith("VmFlags") and " hg" in line]
+
+        bytes({30 * MIB})  # From now on, malloc takes such sizes from the heap.
+        last = [b"x" * {MIB} for _ in range(60)].pop()
+        before = advised()
+        aiochild.run_sync(["head", "-c", "{36 * MIB}", "/dev/zero"])
+        assert bool(advised()) == bool(before)
+    """)
+
+
 @pytest.mark.parametrize(
     "obstacle",
     [
         "pass",
-        "refuse('splice')",
-        "refuse('madvise')",
-        "refuse('pipe2')",
         "refuse('fcntl', 1, where=(1, fcntl.F_SETPIPE_SZ))",
         "resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))",
     ],
@@ -51,7 +78,7 @@ def test_an_obstacle_in_mid_stream_loses_and_leaks_nothing(noise, obstacle):
 
         def count(chunk):
             sizes.append(sizes[-1] + len(chunk))
-            if sizes[-2] < {8 * MIB} <= sizes[-1]:
+            if len(sizes) == 2:
                 {obstacle}
 
         def descriptors():  # To list the folder would take a descriptor.
@@ -63,24 +90,3 @@ def test_an_obstacle_in_mid_stream_loses_and_leaks_nothing(noise, obstacle):
         assert aiochild.run_sync(["cat", file.name], stdout=[PIPE, count]).stdout == data
         assert descriptors() == before
     """)
-
-
-@pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists()
-    or bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-    reason="needs huge pages, and the C library's malloc",
-)
-@pytest.mark.parametrize(("size", "is_advised"), [(31 * MIB, False), (64 * MIB, True)])
-def test_only_a_large_capture_asks_for_huge_pages(size, is_advised):
-    found = in_host(f"""
-        output = aiochild.run_sync(["head", "-c", "{size}", "/dev/zero"]).stdout
-        with open("/proc/self/smaps") as file:
-            print(id(output), file.read())
-    """)
-    address, mappings = found.split(" ", 1)
-    holders = [
-        flags.split()
-        for start, end, flags in re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", mappings)
-        if int(start, 16) <= int(address) and int(address) + size <= int(end, 16)
-    ]
-    assert ["hg" in flags for flags in holders] == [is_advised]
