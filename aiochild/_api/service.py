@@ -85,6 +85,7 @@ class Service:
     _is_resting = False  # It ended for good, unless `restart` is called.
     _error: BaseException | None = None  # why, if not a clean exit
     _error_was_raised = False
+    _waiters = 0  # in `wait` or `restart`, who hear of an error before the block does
     _suspect: Exception | None = None  # from the check, until we know if a death explains it
 
     def __init__(self, orders: Orders, budget: Budget) -> None:
@@ -140,7 +141,7 @@ class Service:
         """Sees the last child out once `tasks` are done, even if we are cancelled."""
 
         async def finish() -> None:
-            await monitor.until(lambda: all(task.done for task in tasks))
+            await monitor.until(lambda: all(task.done for task in tasks) and not self._waiters)
             if self._lifecycle is not None:
                 await self._see_out(self._lifecycle)
 
@@ -178,11 +179,20 @@ class Service:
             raise RuntimeError("use the service inside its `async with` block")
         return self._monitor
 
+    async def _until(self, monitor: Monitor, test: Callable[[], object]) -> None:
+        """Or until the supervision ends."""
+        self._waiters += 1
+        try:
+            await monitor.until(lambda: test() or self._task.done)
+        finally:
+            self._waiters -= 1
+            monitor.notify()
+
     async def wait(self) -> ExitStatus:
         """The last status, once no restart will follow. May raise `RestartLimitExceeded`."""
         monitor = self._entered()
         await monitor.loop.checkpoint()
-        await monitor.until(lambda: self._is_resting or self._task.done)
+        await self._until(monitor, lambda: self._is_resting)
         if self._task.done:
             self._note_any_error(monitor)
         self._raise_any_error()
@@ -196,7 +206,7 @@ class Service:
         self._requests.append(outcome)
         self._is_resting = False
         monitor.notify()
-        await monitor.until(lambda: outcome or self._task.done)
+        await self._until(monitor, lambda: outcome)
         if not outcome:
             self._note_any_error(monitor)
             self._raise_any_error()
@@ -239,6 +249,8 @@ class Service:
             if failure is not None:
                 await self._shut_down(failure)
                 self._lifecycle = None
+                if self._is_left:  # That may be why it failed.
+                    return
             for outcome in requests:
                 outcome.append(failure)
             monitor.notify()

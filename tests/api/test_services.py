@@ -11,6 +11,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
+from aiochild._engine.lifecycle import Lifecycle
 from tests.support import SLOWDOWN, eventually, in_host, on_time, python
 from tests.support.processes import is_alive, wait_until
 
@@ -198,6 +199,41 @@ async def test_a_failed_check_is_heard_if_the_block_is_left_at_once(has_died):
     with on_time(), nullcontext() if has_died else pytest.raises(ZeroDivisionError):
         async with supervise(["sleep", "60"], ready=ready) as service:
             service.child.kill()
+            await failed.wait()
+
+
+@pytest.mark.parametrize("dies_at_once", [False, True])
+@pytest.mark.parametrize("method", ["wait", "restart"])
+async def test_a_failed_check_is_heard_once_if_a_task_waits_as_the_block_is_left(
+    monkeypatch, method, dies_at_once
+):
+    def stop_at_once(lifecycle, stop=Lifecycle.stop, **options):
+        stop(lifecycle, **options)
+        wait_until(lambda: not is_alive(lifecycle.pid))
+        lifecycle.advance()
+
+    async def ready(child):
+        checked.append(child)
+        if len(checked) > 1:
+            failed.set()
+            raise ZeroDivisionError
+        return True
+
+    async def wait(service):
+        with pytest.raises(ZeroDivisionError):
+            await getattr(service, method)()
+
+    if dies_at_once:
+        monkeypatch.setattr(Lifecycle, "stop", stop_at_once)
+    for _ in range(30):  # trio runs the tasks in a random order.
+        checked, failed = [], anyio.Event()
+        async with (
+            anyio.create_task_group() as group,
+            supervise(["sleep", "60"], ready=ready, backoff=(0, 0)) as service,
+        ):
+            group.start_soon(wait, service)
+            if method == "wait":
+                service.child.kill()
             await failed.wait()
 
 
