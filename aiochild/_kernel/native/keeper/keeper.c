@@ -201,10 +201,12 @@ static int is_ready(int fd, short event)
     return RAW(SYS_ppoll, &entry, 1, now, 0, 0) == 1;
 }
 
-/* Until its exec the child may share our memory, and blocks every signal that it can. */
+/* Until its exec the child may share our memory, and blocks every signal that it can. If it
+ * has reported a failure, it never gets that far. */
 static int is_starting(void)
 {
-    return watched[REPORT].fd >= 0 && !is_ready(watched[REPORT].fd, POLLIN);
+    int report = watched[REPORT].fd;
+    return report < 0 ? message.report.step != 0 : !is_ready(report, POLLHUP);
 }
 
 static void obey(void)
