@@ -6,6 +6,7 @@ import signal
 from collections.abc import Sequence
 from importlib import import_module
 
+from .._kernel import fds
 from . import arguments, inheritance
 from .exits import Failure, leave
 from .output import complain
@@ -19,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, it would cost us exit statuses.
     try:
-        inheritance.plug_closed_streams()
+        fds.plug_closed_streams()  # for good: no child inherits a plug
         inheritance.restore_locale()
         options = arguments.parse(argv)
         status = import_module(f"{__name__}.{options.subcommand}").main(options)

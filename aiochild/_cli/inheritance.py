@@ -10,16 +10,6 @@ from contextlib import suppress
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 
 
-def plug_closed_streams() -> None:
-    """Keeps our own descriptors off 0, 1 and 2.
-
-    To read or write a plug fails as if it were closed, and no child inherits one.
-    """
-    while (fd := os.open(os.devnull, os.O_PATH)) <= 2:
-        pass
-    os.close(fd)
-
-
 def extra_descriptors() -> list[int]:
     """Those of `3<file`, `<(...)` or make's job server. Our own are all close-on-exec."""
     found = []

@@ -36,7 +36,7 @@ class FileSink(Sink):
     def open_path(self, path: bytes, flags: int, umask: int | None) -> None:
         is_new = umask is not None and not os.path.lexists(path)
         try:
-            fd = fds.with_room(lambda: fds.Fd(os.open(path, flags | _NO_WAITING, 0o666)))
+            fd = fds.with_room(fds.for_writing, path, flags | _NO_WAITING)
         except OSError as error:
             if error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode):
                 self._timer = self._monitor.loop.later(
@@ -56,7 +56,7 @@ class FileSink(Sink):
         fd = None
         if stat.S_ISFIFO(mode) or (is_terminal and not _is_a_master(number)):
             try:
-                fd = fds.Fd(os.open(f"/proc/self/fd/{number}", _NO_WAITING))
+                fd = fds.for_writing(f"/proc/self/fd/{number}", _NO_WAITING)
             except OSError:
                 pass
         if fd is None and (is_terminal or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):

@@ -25,7 +25,7 @@ class Terminal:
     """Our side, which hangs up on the child when its last copy closes."""
 
     def __init__(self, settings: Pty, owner: int | None) -> None:
-        self.fd, self.childs_end = fds.pair(*os.openpty())
+        self.fd, self.childs_end = fds.pair(*fds.above_streams(os.openpty))
         self.is_raw = settings.raw
         try:
             os.set_blocking(self.fd.number, False)

@@ -104,6 +104,24 @@ def make_room(error: OSError) -> bool:
     return error.errno == errno.EMFILE and any(dispense() for dispense in dispensers.values())
 
 
+plug_closed_streams: Callable[[], int] = lib.ac_plug_streams
+
+
+def above_streams(make: Callable[..., T], *arguments: Any) -> T:
+    """Calls `make`, so that what it opens is not a standard stream even for a moment."""
+    with lock:
+        plugs = plug_closed_streams()
+        try:
+            return make(*arguments)
+        finally:
+            lib.ac_unplug_streams(plugs)
+
+
+def for_writing(path: str | bytes, flags: int) -> Fd:
+    with lock:
+        return Fd(above_streams(os.open, path, flags, 0o666))
+
+
 def duplicate(number: int) -> Fd:
     with lock:
         return Fd(fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3))

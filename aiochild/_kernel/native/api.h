@@ -205,6 +205,8 @@ int ac_timer_fd(long period_ns);
 void ac_close(int fd);
 uint64_t ac_get_signal_mask(void);
 void ac_put_signal_mask(uint64_t mask);
+int ac_plug_streams(void);
+void ac_unplug_streams(int plugs);
 int ac_socket_pair(int *ends, int stream);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size, const int *fds, size_t count);

@@ -69,10 +69,36 @@ void ac_close(int fd)
     RAW(SYS_close, fd);
 }
 
+/* Fills the standard streams that the host has closed, and returns a bit for each. Otherwise
+ * what we open next would take such a number, and another thread's print() could reach it
+ * before we moved it. To read or write a plug fails as if it were closed. */
+int ac_plug_streams(void)
+{
+    struct pollfd streams[3] = {{.fd = 0}, {.fd = 1}, {.fd = 2}};
+    if (poll(streams, 3, 0) == 0)
+        return 0;
+    int plugs = 0;
+    long fd;
+    while ((fd = ac_open("/", O_PATH)) >= 0 && fd < 3)
+        plugs |= 1 << fd;
+    if (fd >= 0)
+        RAW(SYS_close, fd);
+    return plugs;
+}
+
+void ac_unplug_streams(int plugs)
+{
+    for (int fd = 0; fd < 3; fd++)
+        if (plugs >> fd & 1)
+            RAW(SYS_close, fd);
+}
+
 int ac_socket_pair(int *ends, int stream)
 {
-    int type = stream ? SOCK_STREAM : SOCK_SEQPACKET;
-    return socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
+    int type = stream ? SOCK_STREAM : SOCK_SEQPACKET, plugs = ac_plug_streams();
+    int result = socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
+    ac_unplug_streams(plugs);
+    return result;
 }
 
 int ac_signal_fd(uint64_t signals)

@@ -10,12 +10,20 @@
 
 /* ---- Pipes ---- */
 
+/* `for_anyone` is as for ac_pipe. */
+int ac_open_pipe(int *ends, int for_anyone)
+{
+    int plugs = ac_plug_streams(), result = (int)ac_pipe(ends, for_anyone);
+    ac_unplug_streams(plugs);
+    return result;
+}
+
 static int open_pipe(struct ac_block *block, int index)
 {
     int ends[2], child_reads = index == 0;
-    long result = ac_pipe(ends, block->plan.flags & AC_SET_UID);
+    int result = ac_open_pipe(ends, block->plan.flags & AC_SET_UID);
     if (result < 0)
-        return (int)result;
+        return result;
     block->our_ends[index] = ends[child_reads];
     block->childs_ends[index] = ends[!child_reads];
     return (int)RAW(SYS_fcntl, ends[child_reads], F_SETFL, O_NONBLOCK);
@@ -44,12 +52,6 @@ void ac_close_pipes(struct ac_block *block, int ours_too)
     ac_close_all(block->childs_ends, AC_PIPES);
     if (ours_too)
         ac_close_all(block->our_ends, AC_PIPES);
-}
-
-/* A pipe between two children. `for_anyone` is as for ac_pipe. */
-int ac_open_pipe(int *ends, int for_anyone)
-{
-    return (int)ac_pipe(ends, for_anyone);
 }
 
 /* ---- Lanes ---- */
@@ -255,7 +257,9 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
         return result;
     }
     if (wants_tether) {
+        int plugs = ac_plug_streams();
         block->tether_error = -ac_tether_tie(ac_tether_target(flags, result), block->tether);
+        ac_unplug_streams(plugs);
         __atomic_store_n(&block->untied, 0, __ATOMIC_RELEASE);
         RAW(SYS_futex, &block->untied, AC_FUTEX_WAKE, 1);
     }

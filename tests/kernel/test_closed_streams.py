@@ -1,0 +1,58 @@
+"""What a host writes to a standard stream that it has closed reaches nothing of ours."""
+
+import pytest
+
+from tests.support import in_host
+
+SCRIBBLER = """
+    def scribble():
+        while not done:
+            for number in (1, 2):
+                try:
+                    reached.append(os.write(number, b"stray"))
+                except OSError:
+                    pass
+
+    async def main():
+        async with aiochild.ForkServer() as server:
+            saved = {number: os.dup(number) for number in (1, 2)}
+            os.closerange(1, 3)
+            (thread := threading.Thread(target=scribble)).start()
+            try:
+                for _ in range(100):
+                    await job(server)
+                assert not any(os.path.lexists(f"/dev/fd/{number}") for number in saved)
+            finally:
+                done.append(True)
+                thread.join()
+                for number, copy in saved.items():
+                    os.dup2(copy, number)
+
+    done, reached = [], []
+    sys.setswitchinterval(1e-4)
+    go(main)
+    assert not reached
+"""
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "run(['cat'], input=b'')",
+        "run(['true'], contain='tree')",
+        "run(['true'], pty=True)",
+        "run(['true'], stdout=[PIPE, pathlib.Path('log')])",
+        "run(['true'], stdout=[PIPE, pipe[1]])",
+        "aiochild.pipeline(['true'], ['cat'])",
+        "server.call(int, stdout=PIPE)",
+    ],
+)
+def test_not_even_from_another_thread(tmp_path, call):
+    job = f"""
+    import pathlib
+    pipe = os.pipe()
+
+    async def job(server):
+        await {call}
+    """
+    in_host(job + SCRIBBLER, cwd=tmp_path)
