@@ -44,12 +44,12 @@ def _read(
         stdout = stderr = None
         for output in stdio.outputs:
             capture = output.capture or output.snapshot(encoding)
-            if output.cut or capture.omitted:
-                truncated = True
             if output is stdio.stdout:
                 stdout = capture.value(errors) if output.is_piped else None
             else:
                 stderr = capture.value(errors) if output.is_piped else None
+            if output.cut or capture.omitted:  # `value` has made the last trim.
+                truncated = True
         stages.append(
             lifecycle.result(stdout, stderr, breaches.get(lifecycle, UNEVENTFUL), truncated)
         )

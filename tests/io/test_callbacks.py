@@ -119,3 +119,10 @@ async def test_lines_that_were_read_ahead_are_not_cut_to_max_output():
         await eventually(lambda: chunks)
         result = await child.collect(on_stdout=lines.append, max_output=2, keep="head")
     assert (result.stdout, len(lines)) == (b"a\n", 3)
+
+
+@pytest.mark.parametrize("options", [{"on_stdout": len}, {"keep": "tail"}, {"keep": "ends"}])
+@pytest.mark.parametrize("size", [1000, 1001, 50_000])
+async def test_a_result_is_truncated_however_little_was_dropped(options, size):
+    result = await run(["head", "-c", str(size), "/dev/zero"], max_output=1000, **options)
+    assert (result.stdout.count(0), result.truncated) == (1000, size > 1000)
