@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import codecs
 import io
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
+from .._kernel import pages
 from .pipes import CHUNK
 from .sink import Sink
 
@@ -22,7 +24,8 @@ class Capture(Sink):
     omitted = 0
     has_overflowed = False
 
-    _data: io.BytesIO | None = None  # It grows in place, and getvalue() does not copy.
+    # It grows in place, and getvalue() does not copy. What lies past its position is spare.
+    _data: io.BytesIO | None = None
     _scout: codecs.IncrementalDecoder | None = None  # has seen all that precedes the tail
 
     def __init__(self, limit: int | None, keep: Keep | None, encoding: str | None) -> None:
@@ -40,11 +43,35 @@ class Capture(Sink):
             data = self._data = io.BytesIO()
         try:
             data.write(chunk)
-        except MemoryError:  # The BytesIO has lost what it held.
-            self._data, self.omitted = None, self.omitted + 1
+        except MemoryError:
+            self._lose_all()
             raise
         if data.tell() > self._trim_at:
             self._trim(data)
+
+    def read_from(self, fd: int, most: int) -> int:
+        """Spares bulk output a copy, and returns its size. Follow it with an empty `write`."""
+        data = self._data = self._data or io.BytesIO()
+        at = data.tell()
+        end = at + most
+        try:
+            if data.seek(0, io.SEEK_END) < end:
+                pages.prepare(data, end)
+                data.seek(end - 1)
+                data.write(b"\0")
+            with data.getbuffer() as view, view[at:end] as room:
+                at += (size := os.readv(fd, [room]))
+            return size
+        except MemoryError:
+            self._lose_all()
+            raise
+        finally:
+            if self._data is data:
+                data.seek(at)
+
+    def _lose_all(self) -> None:
+        """A BytesIO that could not grow has lost what it held."""
+        self._data, self.omitted = None, self.omitted + 1
 
     def _trim(self, data: io.BytesIO) -> None:
         head, limit, size = self._head, self._limit, data.tell()
@@ -77,8 +104,7 @@ class Capture(Sink):
             return b""
         if data.tell() > self._limit:
             self._trim(data)
-        if self.omitted:
-            data.truncate()
+        data.truncate()
         return data.getvalue()
 
     def value(self, errors: str) -> Any:

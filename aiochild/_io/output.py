@@ -160,19 +160,22 @@ class Output(Pipe):
 
     def pump(self) -> int:
         """Moves one chunk to the sinks, and returns its size."""
+        chunk, size, most = b"", 0, self._read_size
         try:
-            chunk = os.read(self.fd.number, self._read_size)
+            if most > CHUNK and self.capture is not None and self._sinks == (self.capture,):
+                size = self.capture.read_from(self.fd.number, most)
+            else:
+                size = len(chunk := os.read(self.fd.number, most))
         except BlockingIOError:
             return 0
         except OSError as error:
             if error.errno != errno.EIO:  # how a terminal ends
                 raise
-            chunk = b""
-        if not chunk:
+        if not size:
             self.ended = True
             self.close()
             return 0
-        self.size += len(chunk)
+        self.size += size
         is_held_back = False
         for sink in self._sinks:
             sink.write(chunk)
@@ -181,9 +184,9 @@ class Output(Pipe):
             self._flow()
         if self.on_output is not None:
             self.on_output()
-        if len(chunk) == CHUNK == self._read_size:
+        if size == CHUNK == most:
             self._grow()
-        return len(chunk)
+        return size
 
     def _grow(self) -> None:
         # Only for bulk output: pipe memory is a per-user budget, shared with other programs.

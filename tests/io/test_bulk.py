@@ -1,11 +1,13 @@
 """Bulk output arrives whole, however it was written."""
 
+import os
 import random
 
+import anyio
 import pytest
 
-from aiochild import run_sync
-from tests.support import in_host, python
+from aiochild import PIPE, OutputLimitExceeded, run_sync, shell, spawn
+from tests.support import eventually, in_host, python
 
 MIB = 2**20
 
@@ -90,3 +92,36 @@ def test_an_obstacle_in_mid_stream_loses_and_leaks_nothing(noise, obstacle):
         assert aiochild.run_sync(["cat", file.name], stdout=[PIPE, count]).stdout == data
         assert descriptors() == before
     """)
+
+
+@pytest.mark.parametrize("keep", [None, "head", "tail", "ends"])
+@pytest.mark.parametrize("limit", [0, 1000, 3 * MIB + 1, 40 * MIB, 40 * MIB + 1])
+def test_the_right_part_is_kept(noise, keep, limit):
+    try:
+        result = run_sync(["cat", noise], max_output=limit, keep=keep)
+    except OutputLimitExceeded as error:
+        result = error.result
+    data = noise.read_bytes()
+    omitted = len(data) - limit
+    head = {"tail": 0, "ends": limit // 2}.get(keep, limit)
+    gap = b"\n[... %d bytes omitted ...]\n" % omitted if omitted and keep == "ends" else b""
+    is_right = result.stdout == data[:head] + gap + data[head + omitted :]
+    assert is_right
+    assert result.truncated == bool(omitted)
+    assert keep is None or result.stdout_size == len(data)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("taker", ["collect", "read"])
+async def test_the_next_taker_goes_on_where_a_cancelled_one_stopped(noise, tmp_path, taker):
+    os.mkfifo(gate := tmp_path / "gate")
+    script = 'cat "$1"; : >"$1.sent"; cat "$2" "$1"'
+    async with spawn(shell(script, noise, gate), stdout=PIPE) as child:
+        async with anyio.create_task_group() as group:
+            group.start_soon(child.collect)
+            await eventually((tmp_path / "noise.sent").exists)
+            group.cancel_scope.cancel()
+        gate.write_bytes(b"-")
+        output = await child.stdout.read() if taker == "read" else (await child.collect()).stdout
+    is_whole = output == b"-".join([noise.read_bytes()] * 2)
+    assert is_whole

@@ -208,6 +208,7 @@ void ac_put_signal_mask(uint64_t mask);
 int ac_plug_streams(void);
 void ac_unplug_streams(int plugs);
 int ac_socket_pair(int *ends, int stream);
+void ac_populate(const char *start, size_t size);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size, const int *fds, size_t count);
 

@@ -143,6 +143,14 @@ int ac_exit_info(int pidfd)
     return !final && (result == 0 || result == -ESRCH) ? -EAGAIN : -ENOSYS;
 }
 
+/* Where this is refused, as before Linux 5.14, the pages come by faults. */
+void ac_populate(const char *start, size_t size)
+{
+    enum { POPULATE_WRITE = 23 };
+    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    RAW(SYS_madvise, start - into_page, into_page + size, POPULATE_WRITE);
+}
+
 /* write(2) without SIGPIPE, which would end a host that does not ignore it. */
 ssize_t ac_write(int fd, const char *data, size_t size)
 {
