@@ -42,12 +42,8 @@ async def repeat(who, function, count, width):
     return time.perf_counter() - began
 
 
-async def spawns(
-    who, width, count=2000, descriptors=0, resident=0, moved=False, variables=0, **options
-):
+async def spawns(who, width, count=2000, descriptors=0, resident=0, moved=False, **options):
     argv = TRUE
-    if variables:
-        options["env"] = {f"VARIABLE_{n}": "a value of some length" for n in range(variables)}
     if moved:
         argv = ["true"]
         options.update(cwd="/usr", env={**os.environ, "PATH": "/usr/bin:/bin"})
@@ -63,6 +59,21 @@ async def spawns(
         before = time.process_time()
         seconds = await repeat(who, job, count, width)
         return {"µs": seconds / count * 1e6, "µs CPU": (time.process_time() - before) / count * 1e6}
+
+
+async def environments(who, turns=40, count=50):
+    """In brief turns, since they differ by less than the machine drifts between two processes."""
+    options = {
+        "plain": {},
+        "env": {"env": {f"VARIABLE_{n}": "a value of some length" for n in range(100)}},
+        "extra_env": {"extra_env": {"EXTRA": "1"}},
+    }
+    taken = {name: [] for name in options}
+    for turn in range(turns):
+        for name in list(options)[:: -1 if turn % 2 else 1]:
+            job = partial(who.run, TRUE, 30, **options[name])
+            taken[name].append(await repeat(who, job, count, 1) / count * 1e6)
+    return {name: percentile(times, 0.5) for name, times in taken.items()}
 
 
 async def calls(who, count=200):
