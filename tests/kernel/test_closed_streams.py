@@ -2,6 +2,7 @@
 
 import pytest
 
+import aiochild
 from tests.support import in_host
 
 SCRIBBLER = """
@@ -9,7 +10,7 @@ SCRIBBLER = """
         while not done:
             for number in (1, 2):
                 try:
-                    reached.append(os.write(number, b"stray"))
+                    reached.append(os.write(number, b"a stray line"))
                 except OSError:
                     pass
 
@@ -47,7 +48,7 @@ SCRIBBLER = """
         "server.call(int, stdout=PIPE)",
     ],
 )
-def test_not_even_from_another_thread(tmp_path, call):
+def test_not_even_from_another_thread(tmp_path, backend, call):
     job = f"""
     import pathlib
     pipe = os.pipe()
@@ -56,3 +57,22 @@ def test_not_even_from_another_thread(tmp_path, call):
         await {call}
     """
     in_host(job + SCRIBBLER, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("call", ["stdout=[PIPE, Path('/dev/stdout')]", "sandbox=box"])
+def test_the_name_of_a_closed_stream_opens_nothing(tmp_path, call):
+    if "sandbox" in call and not aiochild.features().sandbox:
+        pytest.skip("no sandbox here")
+    code = f"""
+        from contextlib import suppress
+        from pathlib import Path
+        from aiochild._kernel import fds
+
+        os.close(1)
+        fds.plug_closed_streams()  # as the command line does
+        box = aiochild.Sandbox(write=["/dev/stdout"])
+        with suppress(OSError):
+            aiochild.run_sync(["touch", "made"], check=False, **(dict(stdout=None) | dict({call})))
+    """
+    in_host(code, cwd=tmp_path)
+    assert not (tmp_path / "made").exists()

@@ -69,6 +69,14 @@ void ac_close(int fd)
     RAW(SYS_close, fd);
 }
 
+/* A link itself, so that /dev/stdout leads to nothing that could be opened or allowed in a
+ * sandbox. Without /proc that name leads nowhere, and any file will do. */
+static long open_plug(void)
+{
+    long fd = ac_open("/proc/self", O_PATH | O_NOFOLLOW);
+    return fd >= 0 ? fd : ac_open("/dev/null", O_PATH);
+}
+
 /* Fills the standard streams that the host has closed, and returns a bit for each. Otherwise
  * what we open next would take such a number, and another thread's print() could reach it
  * before we moved it. To read or write a plug fails as if it were closed. */
@@ -79,7 +87,7 @@ int ac_plug_streams(void)
         return 0;
     int plugs = 0;
     long fd;
-    while ((fd = ac_open("/", O_PATH)) >= 0 && fd < 3)
+    while ((fd = open_plug()) >= 0 && fd < 3)
         plugs |= 1 << fd;
     if (fd >= 0)
         RAW(SYS_close, fd);

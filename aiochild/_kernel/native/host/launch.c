@@ -175,9 +175,10 @@ static int start_thread(struct ac_waiter *waiter)
 /* `exit_fd` becomes readable at the child's exit, and must stay open until the join. */
 static int clone_in_thread(struct ac_block *block, long flags)
 {
-    int event_fd = eventfd(0, EFD_CLOEXEC);
+    int plugs = ac_plug_streams(), event_fd = (int)RAW(SYS_eventfd2, 0, EFD_CLOEXEC);
+    ac_unplug_streams(plugs);
     if (event_fd < 0)
-        return -errno;
+        return event_fd;
     if ((block->exit_fd = (int32_t)ac_above_streams(event_fd)) < 0)
         return block->exit_fd;
     struct ac_waiter *waiter = calloc(1, sizeof *waiter);
