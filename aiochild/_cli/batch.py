@@ -38,7 +38,7 @@ def main(options: Namespace) -> int:
         what = "arguments" if options.template else "commands"
         raise Failure(f"name a file of {what}, pipe them in, or give - to type them")
     if options.nul:
-        entries = batchfile.nul_separated(options.file)
+        entries = batchfile.nul_separated(options.file, are_commands=not options.template)
     elif options.template:
         entries = batchfile.arguments(options.file)
     else:

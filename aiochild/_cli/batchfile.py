@@ -32,9 +32,7 @@ class _BadLine(Exception):
 def commands(path: str | None) -> list[Entry]:
     """Lines of shell. All are read, so that a bad one is found before any job has run."""
     with _opened(path) as chunks:
-        data = _text(chunks)
-        lines = _split(data, b"\n" if b"\n" in data.rstrip() else b"\r")
-        trimmed = [Entry(number, shell_lines.trim(text)) for number, text in lines]
+        trimmed = [Entry(number, shell_lines.trim(text)) for number, text in _lines(chunks)]
         entries = _fitting([entry for entry in trimmed if shell_lines.is_command(entry.text)])
         if fault := shell_lines.first_fault([entry.text for entry in trimmed]):
             raise _BadLine(*fault)
@@ -44,19 +42,21 @@ def commands(path: str | None) -> list[Entry]:
 def arguments(path: str | None) -> list[Entry]:
     """Lines that are taken as they are."""
     with _opened(path) as chunks:
-        data = _text(chunks)
-        lines = _split(data, b"\n" if b"\n" in data else b"\r")
-        entries = [Entry(n, text.removeprefix(_MARK).rstrip(b"\r")) for n, text in lines]
+        entries = [Entry(n, text.removeprefix(_MARK).rstrip(b"\r\n")) for n, text in _lines(chunks)]
         # `rm -r ./{}` must not run for a blank line.
         return _fitting([entry for entry in entries if entry.text.strip()])
 
 
-def nul_separated(path: str | None) -> list[Entry]:
+def nul_separated(path: str | None, *, are_commands: bool = False) -> list[Entry]:
     with _opened(path) as chunks:
         entries = _split(b"".join(chunks).removeprefix(_MARK), b"\0")
         if entries[-1].text in (b"\n", b"\r\n"):  # An editor ended the file with it.
             entries.pop()
-        return _fitting([entry for entry in entries if entry.text])
+        entries = _fitting([entry for entry in entries if entry.text])
+        for number, text in entries if are_commands else ():
+            if cause := shell_lines.not_whole(text, "between two NULs"):
+                raise _BadLine(number, cause)
+        return entries
 
 
 @contextmanager
@@ -103,6 +103,11 @@ def _text(chunks: Iterator[bytes]) -> bytes:
         cause = f"not valid {encoding.upper()} ({error.reason})"
         raise _BadLine(data.count(b"\n") + 1, cause) from None
     return bytes(data).removesuffix(_DOS_END)
+
+
+def _lines(chunks: Iterator[bytes]) -> list[Entry]:
+    data = _text(chunks)
+    return _split(data, b"\n" if b"\n" in data.rstrip() else b"\r")
 
 
 def _split(data: bytes, separator: bytes) -> list[Entry]:

@@ -38,7 +38,7 @@ def is_command(line: bytes) -> bool:
 def first_fault(lines: Sequence[bytes]) -> tuple[int, str] | None:
     """The number of a trimmed line, and what is wrong with it."""
     for number, line in enumerate(lines, 1):
-        if cause := _not_one_line(line) or (is_command(line) and _not_whole(line)):
+        if cause := _not_one_line(line) or (is_command(line) and not_whole(line, "on one line")):
             return number, cause
     return None
 
@@ -54,14 +54,14 @@ def _not_one_line(line: bytes) -> str | None:
     return None
 
 
-def _not_whole(line: bytes) -> str | None:
+def not_whole(line: bytes, where: str) -> str | None:
     if _ends_in_escape(line):
-        return "it ends in a backslash, but a command must fit on one line"
+        return f"it ends in a backslash, but a command must fit {where}"
     # The braces catch a here-document, which the end of the input would close in silence.
-    if _PLAIN.fullmatch(line) or _syntax_error(b"{ %s\n}" % line) is None:
+    if _PLAIN.fullmatch(line) or _syntax_error(b"{ :\n%s\n}" % line) is None:
         return None
     cause = _syntax_error(line) or "a here-document is left open"
-    return f"it is not a whole command, and a command must fit on one line ({cause})"
+    return f"it is not a whole command, and a command must fit {where} ({cause})"
 
 
 def _syntax_error(script: bytes) -> str | None:

@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies
 from aiochild._cli import shell_lines
 from aiochild._cli.batchfile import arguments, commands, nul_separated
 from aiochild._cli.exits import Failure
+from tests.cli.support import cli
 
 CLEAN = "echo 'é #1'\necho 日本\n"
 EXPECTED = [line.encode() for line in CLEAN.splitlines()]
@@ -188,3 +189,20 @@ def test_a_list_with_nuls_asks_for_the_flag(parse, data):
 def test_between_nuls_a_line_end_is_part_of_the_name(parse, mark, end):
     names = [b".", b"a\nb\r\n", b"\xff\xfe"]
     assert parse(mark + b"\0".join(names) + end, nul_separated) == list(enumerate(names, 1))
+
+
+@pytest.mark.parametrize("read", [commands, arguments])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n"])
+def test_lines_that_end_in_cr_may_have_a_final_newline(parse, read, end):
+    assert [entry.text for entry in parse(b"a\rb\rc" + end, read)] == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("text", ["false &&", "cat <<END\nx", "echo \\", "# c\nif true; then"])
+def test_between_nuls_too_a_command_must_be_whole(text):
+    done = cli("batch", "-0", input=f"echo a\0{text}\0echo guarded\0".encode())
+    assert (done.returncode, done.stdout) == (125, b"") and b"line 2" in done.stderr
+
+
+def test_between_nuls_a_command_may_span_lines():
+    done = cli("batch", "-0", "--json", input=b"# only this\0true &&\ncat <<END\nx\nEND\0")
+    assert done.returncode == 0 and b'"x\\n"' in done.stdout
