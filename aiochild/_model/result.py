@@ -63,8 +63,7 @@ class Result(Generic[Output]):
             returncode = ExitStatus(checks.integer("returncode", returncode, -(2**31), 2**32))
         if _outcome is None:
             _outcome = Outcome.implied_by(stopped_by or ("timeout" if timed_out else None))
-        if _outcome.breach is not None:
-            timed_out = _outcome.is_timeout
+            timed_out = timed_out if _outcome.breach is None else _outcome.is_timeout
         self.__dict__.update(locals())  # Each argument is a field.
         del self.__dict__["self"]
 

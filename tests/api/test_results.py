@@ -1,5 +1,7 @@
 """A result tells the truth, in a pipeline as in `run`."""
 
+import dataclasses
+
 import pytest
 
 import aiochild
@@ -109,3 +111,8 @@ async def test_a_pipeline_borrows_a_stream_as_run_does(streams, tmp_path):
         with pytest.raises(ValueError, match="given to another child"):
             await pipeline(["touch", tmp_path / "ran"], talker, **options)
     assert not (tmp_path / "ran").exists()
+
+
+async def test_any_field_can_be_replaced():
+    result = await result_of(run(["sleep", "60"], timeout=0.01))
+    assert result.timed_out and not dataclasses.replace(result, timed_out=False).timed_out

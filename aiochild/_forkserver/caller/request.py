@@ -62,7 +62,10 @@ class Request:
 
 def never_sent(command: Command, timeout: float) -> ChildTimeout:
     outcome = Outcome("server_timeout", timeout)
-    return ChildTimeout(Result(command, 0, None, None, None, timeout, None, _outcome=outcome))
+    result: Result[Any] = Result(
+        command, 0, None, None, None, timeout, None, True, _outcome=outcome
+    )
+    return ChildTimeout(result)
 
 
 def no_reply(result: Result[Any]) -> ChildFailed:
