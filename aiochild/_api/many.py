@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
@@ -189,7 +190,8 @@ class Jobs(Schedule[FinishedJob]):
         except Exception as failure:
             error, started = failure, execution.lifecycles
             if result is None and started and started[0].process.failure is None:
-                result = execution.stage_results(has_failed=True)[0]
+                with suppress(Exception):  # To make it may be the very thing that failed.
+                    result = execution.stage_results(has_failed=True)[0]
         finally:
             self._executions.discard(execution)
             if fresh & self._fresh_files:

@@ -83,3 +83,9 @@ async def test_a_job_that_asks_for_text_keeps_the_shared_encoding():
     items = [Job(["printf", r"\351"], text=text) for text in (True, False)]
     async with run_many(items, encoding="latin-1", ordered=True) as jobs:
         assert [job.result.stdout async for job in jobs] == ["é", b"\351"]
+
+
+async def test_output_that_cannot_be_decoded_at_all_disturbs_no_other_job():
+    bad = Job(["printf", r"\377"], text=True, errors="xmlcharrefreplace")  # only for encoding
+    first, second = await everything([bad, ["true"]], limit=1)
+    assert (type(first.error), second.error) == (TypeError, None)

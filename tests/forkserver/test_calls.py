@@ -236,3 +236,17 @@ async def test_a_class_goes_by_name_unless_its_module_is_to_be_copied(server, mo
             cloudpickle.unregister_pickle_by_value(made)
     finally:
         del sys.modules[name]
+
+
+async def test_output_that_does_not_decode_hides_no_outcome():
+    def scribble(then):
+        os.write(1, b"\xff")
+        return then()
+
+    options = {"stdout": PIPE, "text": True, "errors": "strict"}
+    async with ForkServer() as server:
+        assert await server.call(scribble, int, **options) == 0
+        with pytest.raises(KeyError):
+            await server.call(scribble, {}.popitem, **options)
+        with pytest.raises(aiochild.ChildFailed):
+            await server.call(scribble, functools.partial(os._exit, 0), **options)

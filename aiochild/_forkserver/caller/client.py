@@ -145,7 +145,7 @@ class ForkServer:
             raise
         request.close()
         await execution.close(None)
-        result = execution.stage_results()[0].check()
+        result = execution.stage_results(has_failed=True)[0].check()  # Only an error shows it.
         if not request.socket.received:
             raise no_reply(result)
         return load_outcome(request.socket.received.pop(), call.copies)
