@@ -109,7 +109,8 @@ class OutputStream(ByteReceiveStream):
         size = len(unread.data)
         if pipe.is_open and not (pipe.targets or pipe.is_hurried) and pipe.pump():
             await pipe.monitor.loop.share()
-            return True
+            if len(unread.data) > size:
+                return True
 
         def is_closed() -> bool:
             return not pipe.is_open or pipe.is_hurried or pipe.is_left_to_targets

@@ -122,9 +122,8 @@ class Execution:
             if settings.idle_timeout is not None:
                 self.deadlines.listen_to(output)
             capture = output.collect(Capture(settings.max_output, keep, settings.encoding), lines)
-            capture.on_overflow = partial(
-                self._on_excess, lifecycle, "max_output", settings.max_output
-            )
+            limit = capture.settings[0]
+            capture.on_overflow = partial(self._on_excess, lifecycle, "max_output", limit)
             if capture.has_overflowed:
                 capture.on_overflow()
         if feed and stdio.stdin is not None and stdio.feeder is None and stdio.stdin.is_open:

@@ -23,7 +23,7 @@ def stage_results(
     """Output that does not decode must not hide the real error, so it then gets "replace"."""
     try:
         return _read(lifecycles, breaches, settings.encoding, settings.errors)
-    except UnicodeDecodeError:
+    except UnicodeError:
         stages = _read(lifecycles, breaches, settings.encoding, "replace")
         if has_failed or not decisive(stages).ok or any(stage.truncated for stage in stages):
             return stages
@@ -43,6 +43,9 @@ def _read(
         truncated = lifecycle.left_something and lifecycle is not lifecycles[-1]
         stdout = stderr = None
         for output in stdio.outputs:
+            for sink in (*output.targets, output.lines):
+                if sink is not None and sink.bad_end is not None and errors != "replace":
+                    raise sink.bad_end
             capture = output.capture or output.snapshot(encoding)
             if output is stdio.stdout:
                 stdout = capture.value(errors) if output.is_piped else None

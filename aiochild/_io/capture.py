@@ -69,6 +69,12 @@ class Capture(Sink):
             if self._data is data:
                 data.seek(at)
 
+    def decode_as(self, encoding: str | None) -> None:
+        limit, keep, before = self.settings
+        self.settings = limit, keep, encoding
+        if codecs.lookup(encoding or "utf-8").name != codecs.lookup(before or "utf-8").name:
+            self._scout = None
+
     def _lose_all(self) -> None:
         """A BytesIO that could not grow has lost what it held."""
         self._data, self.omitted = None, self.omitted + 1
@@ -89,8 +95,7 @@ class Capture(Sink):
     def _scan(self, passed: memoryview) -> None:
         """Follows the text, to know where the tail's first whole character begins."""
         with passed:
-            if (encoding := self.settings[2]) is None:
-                return
+            encoding = self.settings[2] or "utf-8"  # A later call may ask for text.
             if self._scout is None:
                 self._scout = codecs.getincrementaldecoder(encoding)("replace")
             if len(passed) > 3 and codecs.lookup(encoding).name == "utf-8":
@@ -107,17 +112,28 @@ class Capture(Sink):
         data.truncate()
         return data.getvalue()
 
+    def marked(self, *keeps: Keep) -> bytes:
+        """What is kept, with a line at the cut if `keep` is one of these."""
+        kept = self.kept()
+        if not self.omitted or self.settings[1] not in keeps:
+            return kept
+        return b"".join((kept[: self._head], gap(self.omitted).encode(), kept[self._head :]))
+
     def value(self, errors: str) -> Any:
         """Bytes, or text in which no cut splits a character."""
-        if self._data is None and self.settings[2] is None:
-            return b""
-        kept, (_, keep, encoding) = self.kept(), self.settings
+        if (encoding := self.settings[2]) is None:
+            return b"" if self._data is None else self.marked("ends")
+        try:
+            return self._text(encoding, errors)
+        except UnicodeError:  # Piece by piece, UTF-16 and UTF-32 insist on a BOM.
+            if errors != "replace" or self._data is None:
+                raise
+            return self._data.getvalue()[: self._data.tell()].decode(encoding, errors)
+
+    def _text(self, encoding: str, errors: str) -> str:
+        kept, keep = self.kept(), self.settings[1]
         if not self.omitted:
-            return kept if encoding is None else kept.decode(encoding, errors)
-        if encoding is None:
-            if keep != "ends":
-                return kept
-            return b"".join((kept[: self._head], gap(self.omitted).encode(), kept[self._head :]))
+            return kept.decode(encoding, errors)
         decoder = codecs.getincrementaldecoder(encoding)(errors)
         head = decoder.decode(kept[: self._head])
         omitted, tail = self.omitted + len(decoder.getstate()[0]), kept[self._head :]
@@ -136,10 +152,18 @@ def gap(omitted: int) -> str:
 
 def _skip_split_character(scout: codecs.IncrementalDecoder, tail: bytes) -> tuple[int, int]:
     """How many bytes finish the character that `scout` is in, and its state after them."""
-    before, skipped = scout.getstate(), 0
-    while scout.getstate()[0] and skipped < min(len(tail), _LONGEST_CHARACTER):
-        scout.decode(tail[skipped : skipped + 1])
+    pending, state = before = scout.getstate()
+    skipped, scout.errors = 0, "strict"
+    while pending and skipped < min(len(tail), _LONGEST_CHARACTER):
+        scout.setstate((pending, state))
         skipped += 1
-    state = scout.getstate()[1]
+        try:
+            scout.decode(tail[skipped - 1 : skipped])
+            pending, state = scout.getstate()
+        except UnicodeDecodeError as error:  # It was no character, and the next may have begun.
+            pending = error.object[error.end :]
+            if len(pending) <= skipped:
+                skipped, pending = skipped - len(pending), b""
+    scout.errors = "replace"
     scout.setstate(before)
     return skipped, state

@@ -87,11 +87,12 @@ class ChunkSink(Sink):
             return chunk
         try:
             return decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError:
+        except UnicodeDecodeError as error:
             if chunk:
                 raise
-        decoder.reset()  # It ended in mid-character, and why it ended is the better error.
-        return "\N{REPLACEMENT CHARACTER}"
+            self.bad_end = error.with_traceback(None)  # Why it ended may be the better error.
+        decoder.reset()
+        return "\ufffd"
 
     def _prepare(self, chunk: bytes) -> None:
         if piece := self._decode(chunk):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -26,14 +27,15 @@ def as_bytes(data: Any) -> memoryview | None:
 
 def blocks_of(file: Any) -> Iterator[Chunk]:
     """`read1` returns what has come, where `read` would wait for more."""
-    read = getattr(file, "read1", file.read)
+    read = file.read1 if hasattr(type(file), "read1") else file.read  # A proxy's is another's.
     while block := read(CHUNK):
         yield block
 
 
 def _in_large_pieces(source: Any) -> Iterable[Any]:
     """Only what is all there already: any other item may be what the child is waiting for."""
-    if hasattr(source, "read") and getattr(source, "seekable", bool)():
+    is_standard = type(source).__module__.partition(".")[0] in sys.stdlib_module_names
+    if is_standard and hasattr(source, "read") and getattr(source, "seekable", bool)():
         return iter(lambda: source.read(CHUNK) or None, None)
     if type(source) not in (list, tuple):
         return source  # type: ignore[no-any-return]

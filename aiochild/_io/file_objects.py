@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import inspect
 import io
 import os
@@ -33,12 +34,24 @@ def is_its_descriptor(file: Any, method: str) -> bool:
         file = getattr(file, "_file", None) or getattr(file, "file", file)
         if isinstance(getattr(file, "buffer", file), io.BytesIO):  # `fileno` moves it to disk.
             return True
+    if isinstance(file, codecs.StreamReaderWriter):
+        file = file.writer if method == "write" else file.reader
+    if _leaves_bytes_alone(file):
+        return is_its_descriptor(file.stream, method)
     for wrapper, inner in ((io.TextIOWrapper, "buffer"), (_BUFFERS, "raw")):
         if isinstance(file, wrapper) and _adds_nothing(file, method):
             file = getattr(file, inner)
     if type(file).__name__ == "SocketIO":
         return not hasattr(getattr(file, "_sock", None), "cipher")
     return isinstance(file, io.FileIO) and _adds_nothing(file, method)
+
+
+def _leaves_bytes_alone(file: object) -> bool:
+    """Of the `codecs` wrappers, a reader of text does, as a `TextIOWrapper` does, and UTF-8's."""
+    kind = type(file)
+    if isinstance(file, codecs.StreamReader) and kind.__module__.startswith("encodings."):
+        return getattr(kind, "charbuffertype", str) is str
+    return isinstance(file, codecs.StreamWriter) and kind.__module__ == "encodings.utf_8"
 
 
 def _adds_nothing(file: object, method: str) -> bool:

@@ -87,6 +87,10 @@ class LineSplitter:
             self.ready[:], self._marks = [line], [self._nothing]
         self._partial, self._partial_size = [], 0
 
+    def awaits_lf(self) -> bool:
+        """Whether an LF that came next would belong to a line that has been taken."""
+        return self._after_cr and not self.ready
+
     def give_back(self) -> Any:
         """All that was fed and not taken, which it then forgets."""
         lines = self.ready if self._keepends else list(map(add, self.ready, self._marks))

@@ -54,7 +54,7 @@ class Output(Pipe):
         if self._unread is None:
             unread = Unread(self.monitor, CHUNK if self.targets else 0)
             if self.capture is not None:
-                unread.write(self.capture.kept())
+                unread.write(self.capture.marked("head", "ends"))
             self._drop_taker()
             if self.is_left_to_targets:
                 return unread
@@ -65,8 +65,8 @@ class Output(Pipe):
     def collect(self, capture: Capture, lines: LineSink | None) -> Capture:
         """Makes a call the taker, which gets what an earlier one had left.
 
-        It returns an earlier call's capture instead, if that is of the same kind. `lines` is
-        the one that was paused, or a new one that takes over from it.
+        It returns an earlier call's capture instead, if that is of the same kind or has a cut.
+        `lines` is the one that was paused, or a new one that takes over from it.
         """
         if self._sinks or lines is not None or not self.is_piped:
             return self._take_over(capture, lines)
@@ -78,14 +78,14 @@ class Output(Pipe):
 
     def _take_over(self, capture: Capture, lines: LineSink | None) -> Capture:
         held = self._held()  # The new capture may keep only a part of it.
-        if self.capture is not None and self.capture.settings == capture.settings:
-            capture = self.capture
+        if (last := self.capture) and (last.omitted or last.settings == capture.settings):
+            last.decode_as(capture.settings[2])
+            capture = last
         elif self.is_piped:
             capture.write(held)
             if self._unread is not None:
                 capture.omitted += self._unread.dropped
                 self._drop_taker()
-            capture.omitted += self.capture.omitted if self.capture else 0
             self.capture = capture
         capture.is_full = False
         if lines is not self.lines:
@@ -214,6 +214,10 @@ class Output(Pipe):
             if sink.is_busy and not sink.is_paused:
                 return True
         return False
+
+    @property
+    def reads_ahead(self) -> bool:
+        return isinstance(self._unread, Recent)
 
     def is_being_read(self) -> bool:
         if self._unread is not None:

@@ -25,6 +25,11 @@ class Pipe:
     def is_open(self) -> bool:
         return self.fd.number >= 0
 
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether it is read unasked and without bound, so that it cannot be lent."""
+        return False
+
     def watch(self, callback: Callback) -> None:
         if not self.is_watched:
             self.monitor.loop.watch(self.fd.number, callback, self, self.writes)

@@ -16,7 +16,7 @@ _CONTEXT = 256  # what a look-behind can see before that
 
 
 def check_pattern(pattern: object) -> tuple[re.Pattern[Any], int]:
-    """It compiled, and how far back its match can begin."""
+    """It compiled, and how far back its match can begin, in bytes or in characters."""
     if isinstance(pattern, re.Pattern):
         return pattern, REACH
     if not isinstance(pattern, (str, bytes, bytearray)):
@@ -25,7 +25,8 @@ def check_pattern(pattern: object) -> tuple[re.Pattern[Any], int]:
     if not pattern:
         raise ValueError("pattern is empty")
     literal: Any = pattern if isinstance(pattern, str) else bytes(pattern)
-    return re.compile(re.escape(literal)), len(pattern) - 1
+    size = len(pattern.encode(errors="surrogatepass") if isinstance(pattern, str) else pattern)
+    return re.compile(re.escape(literal)), size - 1
 
 
 class Search:
@@ -36,7 +37,8 @@ class Search:
         self._window = self.pattern.pattern[:0]
         self._decoder = None
         if isinstance(self._window, str):
-            self._decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+            errors = "surrogateescape" if encoding == "utf-8" else "replace"  # Neither can fail.
+            self._decoder = codecs.getincrementaldecoder(encoding)(errors)
         self.passed = 0  # characters, or bytes, that have left the window
 
     def feed(self, chunk: bytes | bytearray) -> re.Match[Any] | None:

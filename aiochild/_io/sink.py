@@ -17,6 +17,7 @@ class Sink(ABC):
     on_room: Callable[[], object] | None = None
     on_error: Callable[[OSError], object] | None = None  # for one that no `write` can raise
     task: Task | None = None
+    bad_end: UnicodeDecodeError | None = None  # It counts only if all else went well.
 
     @abstractmethod
     def write(self, chunk: bytes) -> None: ...

@@ -161,7 +161,9 @@ class Stdio:
             if output.is_piped:
                 output.unread()
         if isinstance(routes.stdin, Fed):
-            self.feed(blocks_of(routes.stdin.file), routes.encoding or "utf-8", routes.errors)
+            file = routes.stdin.file
+            source = file if routes.stdin.is_stream else blocks_of(file)
+            self.feed(source, routes.encoding or "utf-8", routes.errors)
 
     def give_up_pipes(self) -> dict[int, fds.Fd]:
         """Our ends, by the child's number, for a caller who serves them itself."""

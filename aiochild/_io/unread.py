@@ -21,6 +21,7 @@ class Unread(Sink):
     is_in_use = False  # A read is under way, and counts on what `data` holds.
     is_wanted = False
     dropped = _written = 0
+    _skips_lf = False
 
     def __init__(self, monitor: Monitor, room: int) -> None:
         self.data = bytearray()
@@ -31,6 +32,10 @@ class Unread(Sink):
     def write(self, chunk: bytes) -> None:
         self.data += chunk
         self._written += len(chunk)
+        if self._skips_lf:
+            self._skip_lf()
+            if not self.data:
+                return
         was_wanted, self.is_wanted = self.is_wanted, False
         self.is_full = len(self.data) >= self._room
         if was_wanted:
@@ -39,8 +44,15 @@ class Unread(Sink):
     def everything(self) -> bytearray:
         """`data`, with all that the splitter had put back in front."""
         if self.splitter is not None:
+            if self.splitter.awaits_lf():
+                self._skip_lf()
             self.data[:0] = self.splitter.give_back()
         return self.data
+
+    def _skip_lf(self) -> None:
+        self._skips_lf = not self.data
+        if self.data.startswith(b"\n"):
+            del self.data[0]
 
     def begin_reading(self) -> None:
         self.is_in_use = True

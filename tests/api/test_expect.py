@@ -114,3 +114,37 @@ async def test_a_background_writer_that_survives_the_hang_up_gets_its_linger():
     assert (result.stdout, result.truncated) == (b"early\r\nlate\r\n", False)
     result = await run(shell(script, "60"), pty=True, linger=0.02)
     assert (result.stdout, result.truncated) == (b"early\r\n", True)
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+@pytest.mark.parametrize("reader", ["read", "lines"])
+async def test_the_lf_of_a_line_that_was_taken_at_its_cr_reaches_no_reader(reader, is_early):
+    async with spawn(["cat"], stdin=PIPE, stdout=PIPE) as child:
+        await child.stdin.send(b"x\r")
+        assert await anext(lines := child.stdout.lines(line_ends="\r\n")) == b"x"
+        if is_early:
+            with pytest.raises(TimeoutError):
+                await child.stdout.expect("z", timeout=0)
+        await child.stdin.send(b"\ny\r\n")
+        await child.stdin.aclose()
+        if reader == "read":
+            assert await child.stdout.read() == b"y\r\n"
+        else:
+            assert [line async for line in lines] == [b"y"]
+
+
+async def test_a_literal_that_begins_at_max_bytes_may_come_a_byte_at_a_time():
+    script = shell(r"printf 'a\342\202'; sleep 0.1; printf '\254'")
+    async with spawn(script, stdout=PIPE) as child:
+        assert (await child.stdout.expect("€", max_bytes=1)).string == "a€"
+
+
+@pytest.mark.parametrize("is_waiting", [False, True])
+async def test_such_an_lf_alone_is_nothing_to_receive(is_waiting):
+    script = shell(r"printf 'x\r'; read go; sleep 0.05; echo; sleep 0.2; printf y")
+    async with spawn(script, stdin=PIPE, stdout=PIPE) as child:
+        assert await anext(child.stdout.lines(line_ends="\r\n")) == b"x"
+        await child.stdin.aclose()
+        await anyio.sleep(0 if is_waiting else 0.15)
+        with on_time():
+            assert await child.stdout.receive() == b"y"

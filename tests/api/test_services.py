@@ -278,3 +278,18 @@ def test_bad_arguments_are_refused_at_once():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             attempt()
+
+
+async def test_text_that_does_not_decode_does_not_hide_the_ready_line():
+    script = shell(r"printf '\0\330x\0u\0p\0\n\0'; exec sleep 60")
+    options = {"encoding": "utf-16-le", "errors": "replace", "on_stdout": len}
+    async with supervise(script, ready=when_output("up"), **options) as service:
+        assert service.child.returncode is None
+
+
+@pytest.mark.parametrize("ready", [None, when_output("2")])
+async def test_its_output_can_be_another_childs_stdin(ready):
+    async with supervise(shell("seq 3; exec sleep 60"), stdout=PIPE, ready=ready) as service:
+        with pytest.raises(TypeError, match="async stdin"):
+            aiochild.run_sync(["true"], stdin=service.child.stdout)
+        assert (await aiochild.run(["head", "-2"], stdin=service.child.stdout)).stdout == b"1\n2\n"

@@ -14,6 +14,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run_sync, shell
+from tests.support import in_host
 
 BOTH = shell("echo one; echo two >&2; echo three")
 
@@ -180,3 +181,46 @@ async def test_an_async_file_is_as_the_file_that_it_wraps():
         await aiochild.run(BOTH, stdout=log, stderr=z)
     assert Path("log").read_text() == "header\none\nthree\n"
     assert gzip.decompress(Path("z").read_bytes()) == b"two\n"
+
+
+@pytest.mark.parametrize("option", ["stdin", "stdout"])
+def test_a_codecs_wrapper_on_a_stalled_pipe_does_not_outlast_the_timeout(option):
+    in_host(f"""
+        import codecs
+        signal.alarm(20)
+        reader, writer = (open(*pair) for pair in zip(os.pipe(), ("rb", "wb")))
+        with reader, writer:
+            file = codecs.getwriter("utf-8")(writer)
+            if {option == "stdin"}:
+                file = codecs.getreader("utf-8")(reader)
+            try:
+                aiochild.run_sync(shell("cat; yes"), timeout=0.1, {option}=file)
+            except aiochild.ChildTimeout:
+                sys.exit()
+        sys.exit("no timeout")
+    """)
+
+
+def test_a_codecs_wrapper_that_is_not_for_text_is_written_through():
+    with open("out", "wb") as file:
+        run_sync(["printf", "ab"], stdout=codecs.getwriter("hex")(file))
+    assert Path("out").read_bytes() == b"6162"
+
+
+def test_an_object_that_changes_what_it_reads_is_not_bypassed():
+    class Lines(io.StringIO):
+        def __next__(self):
+            return super().__next__().upper()
+
+    class Proxy:
+        def __init__(self, file):
+            self._file = file
+
+        def __getattr__(self, name):
+            return getattr(self._file, name)
+
+        def read(self, size):
+            return self._file.read(size).upper()
+
+    assert run_sync(["cat"], input=Lines("a\nb\n")).stdout == b"A\nB\n"
+    assert run_sync(["cat"], stdin=Proxy(io.BytesIO(b"a\nb\n"))).stdout == b"A\nB\n"
