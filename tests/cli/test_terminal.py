@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import termios
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,8 @@ def test_signals_from_keys_the_group_and_kill_arrive_once_each(bash):
     ]:
         act()
         assert "got" not in bash.expect(f"got {name}")
+        # Or a lower number would overtake it, and the next of its kind would merge with it.
+        assert wait_until(lambda: "ShdPnd:\t" + 16 * "0" in Path(f"/proc/{job}/status").read_text())
         os.kill(job, signal.SIGUSR1)  # It queues behind any duplicate.
         assert "got" not in bash.expect("got SIGUSR1")
     os.kill(job, signal.SIGTERM)
