@@ -42,7 +42,7 @@ def commands(path: str | None) -> list[Entry]:
 def arguments(path: str | None) -> list[Entry]:
     """Lines that are taken as they are."""
     with _opened(path) as chunks:
-        entries = [Entry(n, text.removeprefix(_MARK).rstrip(b"\r\n")) for n, text in _lines(chunks)]
+        entries = [Entry(n, text.removeprefix(_MARK).rstrip(b"\r")) for n, text in _lines(chunks)]
         # `rm -r ./{}` must not run for a blank line.
         return _fitting([entry for entry in entries if entry.text.strip()])
 
@@ -107,7 +107,7 @@ def _text(chunks: Iterator[bytes]) -> bytes:
 
 def _lines(chunks: Iterator[bytes]) -> list[Entry]:
     data = _text(chunks)
-    return _split(data, b"\n" if b"\n" in data.rstrip() else b"\r")
+    return _split(data if b"\n" in data.rstrip() else data.replace(b"\r", b"\n"), b"\n")
 
 
 def _split(data: bytes, separator: bytes) -> list[Entry]:

@@ -206,3 +206,9 @@ def test_between_nuls_too_a_command_must_be_whole(text):
 def test_between_nuls_a_command_may_span_lines():
     done = cli("batch", "-0", "--json", input=b"# only this\0true &&\ncat <<END\nx\nEND\0")
     assert done.returncode == 0 and b'"x\\n"' in done.stdout
+
+
+@pytest.mark.parametrize("blank", [b"\n \n", b"\n\t", b"\r \r", b"\r\n\r\n  \r\n"])
+@pytest.mark.parametrize("lines", [[b"a"], [b"a", b"b"]])
+def test_blank_lines_at_the_end_join_no_argument(parse, lines, blank):
+    assert [entry.text for entry in parse(b"\r".join(lines) + blank, arguments)] == lines
