@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Unpack, overload
 from .._engine.execution import Execution
 from .._engine.settings import RunOptions, Settings
 from .._io.file_objects import is_async
-from .._io.routes import USUAL, Fed, Routes, targets_of
+from .._io.routes import USUAL, Routes, targets_of
 from .._loops.blocking import BlockingLoop
 from .._loops.current import current_loop
 from .._loops.monitor import Monitor
@@ -134,8 +134,6 @@ def run_sync(command: CommandLike, **options: Any) -> Result[Any]:
 def _refuse_async(settings: Settings, routes: Routes) -> None:
     if isinstance(settings.input, AsyncIterable):
         raise TypeError("run_sync() cannot take an async input: use run()")
-    if isinstance(routes.stdin, Fed) and routes.stdin.is_stream:
-        raise TypeError("run_sync() cannot take an async stdin: use run()")
     functions = [("on_stdout", settings.on_stdout), ("on_stderr", settings.on_stderr)]
     for name, route in (("stdout", routes.stdout), ("stderr", routes.stderr)):
         functions += [(name, getattr(each, "write", each)) for each in targets_of(route)]

@@ -21,8 +21,8 @@ _LONGEST_CHARACTER = 8
 class Capture(Sink):
     """Without `keep`, it keeps the head and calls `on_overflow`."""
 
-    omitted = 0
-    has_overflowed = False
+    omitted = 0  # also by an earlier taker
+    is_cut = has_overflowed = False
 
     # It grows in place, and getvalue() does not copy. What lies past its position is spare.
     _data: io.BytesIO | None = None
@@ -87,7 +87,7 @@ class Capture(Sink):
                 self._scan(view[head if self.omitted else 0 : head + excess].toreadonly())
                 view[head:limit] = view[head + excess : size]
         data.seek(limit)
-        self.omitted += excess
+        self.omitted, self.is_cut = self.omitted + excess, True
         self.has_overflowed = self.settings[1] is None
         if self.has_overflowed and self.on_overflow is not None:
             self.on_overflow()

@@ -34,12 +34,20 @@ def blocks_of(file: Any) -> Iterator[Chunk]:
 
 def _in_large_pieces(source: Any) -> Iterable[Any]:
     """Only what is all there already: any other item may be what the child is waiting for."""
-    is_standard = type(source).__module__.partition(".")[0] in sys.stdlib_module_names
-    if is_standard and hasattr(source, "read") and getattr(source, "seekable", bool)():
+    if hasattr(source, "read") and getattr(source, "seekable", bool)() and _is_plain(type(source)):
         return iter(lambda: source.read(CHUNK) or None, None)
     if type(source) not in (list, tuple):
         return source  # type: ignore[no-any-return]
     return _joined(source)
+
+
+def _is_plain(kind: type) -> bool:
+    """Whether to iterate over such a file gives what to read it does."""
+    return all(
+        base.__module__.partition(".")[0] in sys.stdlib_module_names
+        for base in kind.__mro__
+        if not vars(base).keys().isdisjoint(("__iter__", "__next__", "readline"))
+    )
 
 
 def _joined(items: Any) -> Iterator[Any]:

@@ -34,7 +34,7 @@ def is_its_descriptor(file: Any, method: str) -> bool:
         file = getattr(file, "_file", None) or getattr(file, "file", file)
         if isinstance(getattr(file, "buffer", file), io.BytesIO):  # `fileno` moves it to disk.
             return True
-    if isinstance(file, codecs.StreamReaderWriter):
+    if type(file) is codecs.StreamReaderWriter:
         file = file.writer if method == "write" else file.reader
     if _leaves_bytes_alone(file):
         return is_its_descriptor(file.stream, method)
@@ -50,7 +50,8 @@ def _leaves_bytes_alone(file: object) -> bool:
     """Of the `codecs` wrappers, a reader of text does, as a `TextIOWrapper` does, and UTF-8's."""
     kind = type(file)
     if isinstance(file, codecs.StreamReader) and kind.__module__.startswith("encodings."):
-        return getattr(kind, "charbuffertype", str) is str
+        has_read_ahead = any(map(vars(file).get, ("bytebuffer", "charbuffer", "linebuffer")))
+        return getattr(kind, "charbuffertype", str) is str and not has_read_ahead
     return isinstance(file, codecs.StreamWriter) and kind.__module__ == "encodings.utf_8"
 
 

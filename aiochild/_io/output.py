@@ -44,6 +44,11 @@ class Output(Pipe):
         self.targets += (sink,)
         self._connect()
 
+    def remove_target(self, sink: Sink) -> None:
+        """For one that is `is_left_to_targets`. With none left, the child's next write fails."""
+        self.targets = tuple(each for each in self.targets if each is not sink)
+        self.leave_to_targets()
+
     def keep_recent(self, recent: Recent) -> None:
         """Makes a stream the taker, one that need not read. Call it before anything is read."""
         self._unread = recent
@@ -78,7 +83,7 @@ class Output(Pipe):
 
     def _take_over(self, capture: Capture, lines: LineSink | None) -> Capture:
         held = self._held()  # The new capture may keep only a part of it.
-        if (last := self.capture) and (last.omitted or last.settings == capture.settings):
+        if (last := self.capture) and (last.is_cut or last.settings == capture.settings):
             last.decode_as(capture.settings[2])
             capture = last
         elif self.is_piped:
@@ -86,6 +91,7 @@ class Output(Pipe):
             if self._unread is not None:
                 capture.omitted += self._unread.dropped
                 self._drop_taker()
+            capture.omitted += self.capture.omitted if self.capture else 0
             self.capture = capture
         capture.is_full = False
         if lines is not self.lines:
@@ -184,7 +190,7 @@ class Output(Pipe):
             self._flow()
         if self.on_output is not None:
             self.on_output()
-        if size == CHUNK == most:
+        if size == CHUNK == most and self.fd.number >= 0:
             self._grow()
         return size
 
@@ -217,7 +223,8 @@ class Output(Pipe):
 
     @property
     def reads_ahead(self) -> bool:
-        return isinstance(self._unread, Recent)
+        """Whether it is a service's, which is read whether or not anybody asks."""
+        return isinstance(self._unread, Recent) and (self.is_open or self.ended)
 
     def is_being_read(self) -> bool:
         if self._unread is not None:
@@ -229,6 +236,8 @@ class Output(Pipe):
         return fcntl.fcntl(self.fd.number, fcntl.F_GETPIPE_SZ)
 
     def check_lendable(self, option: str) -> None:
+        if self.is_left_to_targets:
+            raise ValueError(f"the stream for {option} is closed, or given to another child")
         if self.targets:
             raise ValueError(f"the stream for {option} has other targets: pass it as input instead")
         if size := len(self._held()):

@@ -25,11 +25,6 @@ class Pipe:
     def is_open(self) -> bool:
         return self.fd.number >= 0
 
-    @property
-    def reads_ahead(self) -> bool:
-        """Whether it is read unasked and without bound, so that it cannot be lent."""
-        return False
-
     def watch(self, callback: Callback) -> None:
         if not self.is_watched:
             self.monitor.loop.watch(self.fd.number, callback, self, self.writes)
@@ -62,6 +57,10 @@ class Pipe:
         lent = self.fd.moved()
         os.set_blocking(lent.number, True)
         return lent
+
+    def hand_over(self, fd: fds.Fd) -> None:
+        """The other child has started."""
+        fd.close()
 
     def take_back(self, fd: fds.Fd) -> None:
         os.set_blocking(fd.number, False)

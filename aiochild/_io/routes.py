@@ -55,10 +55,9 @@ class File(NamedTuple):
 
 
 class Fed(NamedTuple):
-    """An object or a service's stream that we read, and copy to a pipe."""
+    """An object that we read, and copy to a pipe."""
 
     file: Any
-    is_stream: bool = False
 
 
 class Relay(NamedTuple):
@@ -192,7 +191,7 @@ def _route(number: int, value: Any, objects: list[tuple[str, Any]]) -> Route:
         if pipe.writes != bool(number) or pipe.is_terminal:
             wanted = "stdin" if number else "stdout or stderr"
             raise ValueError(f"of another child's streams, only a piped {wanted} can be {name}")
-        return Fed(value, is_stream=True) if pipe.reads_ahead else pipe
+        return pipe
     if number and isinstance(value, (list, tuple)):
         return _list(number, value, objects)
     if getattr(value, "closed", False) is True:

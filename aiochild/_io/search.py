@@ -37,7 +37,8 @@ class Search:
         self._window = self.pattern.pattern[:0]
         self._decoder = None
         if isinstance(self._window, str):
-            errors = "surrogateescape" if encoding == "utf-8" else "replace"  # Neither can fail.
+            is_utf_8 = codecs.lookup(encoding).name == "utf-8"
+            errors = "surrogateescape" if is_utf_8 else "replace"  # so that neither can fail
             self._decoder = codecs.getincrementaldecoder(encoding)(errors)
         self.passed = 0  # characters, or bytes, that have left the window
 

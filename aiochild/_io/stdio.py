@@ -10,6 +10,7 @@ from .._kernel.plan import Plan
 from .._loops.monitor import Monitor, Task
 from . import file_objects
 from .delivery import ChunkSink, ObjectSink
+from .detour import Detour
 from .feed import Feeder, blocks_of
 from .files import FileSink
 from .host_terminal import HostTerminal
@@ -27,7 +28,7 @@ class Stdio:
     feeder: Feeder | None = None
     terminal: Terminal | None = None
     host_terminal: HostTerminal | None = None
-    borrowed: tuple[tuple[Pipe, fds.Fd], ...] = ()  # other children's streams
+    borrowed: tuple[tuple[Pipe | Detour, fds.Fd], ...] = ()  # other children's streams
     has_tasks = False
     _targets: tuple[tuple[int, Sink], ...] = ()
 
@@ -118,11 +119,17 @@ class Stdio:
             self.host_terminal = HostTerminal.find(number)
 
     def _borrow(self, pipe: Pipe, number: int, plan: Plan) -> None:
-        pipe.check_lendable(NAMES[number])
-        if not pipe.is_open:  # It has ended.
-            plan.open(b"/dev/null", number, os.O_RDONLY)
-            return
-        self.borrowed += ((pipe, fd := pipe.lend()),)
+        lender: Pipe | Detour = pipe
+        if isinstance(pipe, Output) and pipe.reads_ahead and not pipe.is_being_read():
+            if pipe.monitor.loop is not self._monitor.loop:
+                raise ValueError("the stream for stdin is a service's, which another loop reads")
+            lender = Detour(pipe)
+        else:
+            pipe.check_lendable(NAMES[number])
+            if not pipe.is_open:  # It has ended.
+                plan.open(b"/dev/null", number, os.O_RDONLY)
+                return
+        self.borrowed += ((lender, fd := lender.lend()),)
         if plan.uid is not None:
             os.fchmod(fd.number, 0o666)  # as `fds.pipe` does for any user
         plan.move(fd.number, number)
@@ -161,9 +168,7 @@ class Stdio:
             if output.is_piped:
                 output.unread()
         if isinstance(routes.stdin, Fed):
-            file = routes.stdin.file
-            source = file if routes.stdin.is_stream else blocks_of(file)
-            self.feed(source, routes.encoding or "utf-8", routes.errors)
+            self.feed(blocks_of(routes.stdin.file), routes.encoding or "utf-8", routes.errors)
 
     def give_up_pipes(self) -> dict[int, fds.Fd]:
         """Our ends, by the child's number, for a caller who serves them itself."""
@@ -186,7 +191,7 @@ class Stdio:
         borrowed, self.borrowed = self.borrowed, ()
         for pipe, fd in borrowed:
             if started:
-                fd.close()
+                pipe.hand_over(fd)
             else:
                 pipe.take_back(fd)
 

@@ -287,9 +287,17 @@ async def test_text_that_does_not_decode_does_not_hide_the_ready_line():
         assert service.child.returncode is None
 
 
-@pytest.mark.parametrize("ready", [None, when_output("2")])
-async def test_its_output_can_be_another_childs_stdin(ready):
-    async with supervise(shell("seq 3; exec sleep 60"), stdout=PIPE, ready=ready) as service:
-        with pytest.raises(TypeError, match="async stdin"):
-            aiochild.run_sync(["true"], stdin=service.child.stdout)
-        assert (await aiochild.run(["head", "-2"], stdin=service.child.stdout)).stdout == b"1\n2\n"
+async def test_a_stray_byte_in_the_ready_line_matches_however_utf_8_is_spelled():
+    options = {"ready": when_output("\udcffup"), "encoding": "UTF8", "on_stdout": len}
+    async with supervise(shell(r"printf '\377up'; exec sleep 60"), ready_timeout=5, **options) as s:
+        assert s.child.returncode is None
+
+
+async def test_a_second_collect_has_its_own_limit_if_only_the_service_dropped_output(monkeypatch):
+    monkeypatch.setattr("aiochild._api.service._UNREAD", 2**20)
+    monkeypatch.setattr("aiochild._io.unread._READER_PATIENCE", 0.01)
+    async with supervise(["head", "-c", "3000000", "/dev/zero"], stdout=PIPE) as service:
+        await service.wait()
+        assert (await service.child.collect()).truncated
+        result = await service.child.collect(max_output=10, keep="tail")
+    assert (result.stdout, result.truncated) == (bytes(10), True)

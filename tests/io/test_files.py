@@ -224,3 +224,32 @@ def test_an_object_that_changes_what_it_reads_is_not_bypassed():
 
     assert run_sync(["cat"], input=Lines("a\nb\n")).stdout == b"A\nB\n"
     assert run_sync(["cat"], stdin=Proxy(io.BytesIO(b"a\nb\n"))).stdout == b"A\nB\n"
+
+
+def test_a_codecs_file_with_a_write_of_its_own_is_written_through():
+    class Loud(codecs.StreamReaderWriter):
+        def write(self, text):
+            super().write(text.upper())
+
+    with open("out", "wb") as file:
+        loud = Loud(file, codecs.getreader("utf-8"), codecs.getwriter("utf-8"))
+        run_sync(["echo", "a"], stdout=loud)
+    assert Path("out").read_bytes() == b"A\n"
+
+
+def test_what_a_codecs_reader_has_read_ahead_reaches_the_child():
+    Path("in").write_bytes(b"head\nbody\n")
+    with codecs.getreader("utf-8")(open("in", "rb")) as file:
+        file.readline()
+        assert run_sync(["cat"], stdin=file).stdout == b"body\n"
+
+
+def test_a_subclass_that_iterates_as_usual_is_read_in_large_pieces():
+    class Counting(io.BytesIO):
+        def read(self, size):
+            sizes.append(size)
+            return super().read(size)
+
+    sizes = []
+    assert run_sync(["wc", "-l"], input=Counting(b"a\n" * 1000)).stdout == b"1000\n"
+    assert len(sizes) == 2
