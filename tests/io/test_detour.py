@@ -42,8 +42,8 @@ async def test_a_failed_start_takes_nothing_even_after_the_service_has_ended():
             assert [job.result.stdout async for job in jobs] == [b"2\n3\n"]
 
 
-async def test_the_stream_is_then_no_longer_ours():
-    async with serving("sleep 0.1; seq 3") as service:
+async def test_the_stream_is_then_no_longer_ours(tmp_path):
+    async with serving("until test -e go; do sleep 0.01; done; seq 3", cwd=tmp_path) as service:
         stream = service.child.stdout
         with pytest.raises(ValueError, match="another loop"):
             run_sync(["cat"], stdin=stream)
@@ -53,6 +53,7 @@ async def test_the_stream_is_then_no_longer_ours():
             with pytest.raises(anyio.ClosedResourceError):
                 await stream.receive()
             await stream.aclose()
+            (tmp_path / "go").touch()
             assert (await child.collect()).stdout == b"1\n2\n3\n"
 
 
