@@ -139,10 +139,14 @@ async def test_never_means_never_and_ok_codes_are_no_failure():
 
 @pytest.mark.parametrize("option", ["on_stdout", "stdout", "on_exit"])
 @pytest.mark.parametrize("waits", [True, False])
-async def test_a_callback_that_raises_ends_the_supervision_and_is_heard_once(option, waits):
-    command = shell("sleep 0.02; echo up" + "; exec sleep 60" * (option != "on_exit"))
+async def test_a_callback_that_raises_ends_the_supervision_and_is_heard_once(
+    tmp_path, option, waits
+):
+    script = "until test -e go; do sleep 0.01; done; echo up"
+    command = shell(script + "; exec sleep 60" * (option != "on_exit"), cwd=tmp_path)
     with on_time(), pytest.raises(ZeroDivisionError) if not waits else io.StringIO():
         async with supervise(command, restart="always", **{option: lambda _: 1 / 0}) as service:
+            (tmp_path / "go").touch()
             if waits:
                 with pytest.raises(ZeroDivisionError):
                     await service.wait()
