@@ -65,6 +65,16 @@ def test_a_large_capture_leaves_no_advice_on_the_hosts_heap():
     """)
 
 
+def test_a_capture_is_whole_where_its_pages_cannot_be_asked_for_ahead(noise):
+    in_host(f"""
+        from tests.support.seccomp import refuse
+
+        refuse("madvise")
+        with open({str(noise)!r}, "rb") as file:
+            assert aiochild.run_sync(["cat", file.name]).stdout == file.read()
+    """)
+
+
 @pytest.mark.parametrize(
     "obstacle",
     [

@@ -29,6 +29,7 @@ _BY_CPU = {
     "ioctl": (16, 29),
     "kcmp": (312, 272),
     "memfd_create": (319, 279),
+    "madvise": (28, 233),
     "mprotect": (10, 226),
     "openat": (257, 56),
     "pipe2": (293, 59),
