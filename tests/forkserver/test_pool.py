@@ -6,6 +6,7 @@ import os
 import pickle
 import resource
 import signal
+import socket
 import threading
 import time
 import traceback
@@ -158,6 +159,32 @@ async def test_a_server_that_dies_fails_the_running_call_and_is_replaced(server,
         async with meanwhile(pool.call(os.getppid), pool.call(os.getppid)) as parents:
             pass
         assert parents == children() * 2 != [old, old]
+
+
+def lose_the_server_of(server, pid):
+    """A server that dies closes its children's channels one by one. This is the first."""
+    (process,) = (each.process for each in server._session._lifecycles if each.pid == pid)
+    with socket.socket(fileno=os.dup(process.containment.channel.number)) as channel:
+        channel.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("is_heard_by_the_pool", [True, False])
+async def test_no_call_goes_to_a_worker_of_a_server_that_is_known_to_be_dying(
+    server, tmp_path, is_heard_by_the_pool
+):
+    async with server.pool(3) as pool:
+        doomed = children_of(children()[0])
+        caller = pool if is_heard_by_the_pool else server
+        async with meanwhile(caller.call(functions.wait_for, tmp_path / "go")) as busy:
+            async with meanwhile(caller.call(functions.hang, tmp_path)) as lost:
+                lose_the_server_of(server, (await hanging_in(tmp_path))[0])
+            async with meanwhile(pool.call(os.getpid), pool.call(os.getpid)) as pids:
+                pass
+            (tmp_path / "go").touch()
+        assert type(lost[0]) is aiochild.ExitStatusLost
+        assert [type(pid) for pid in pids + busy] == [int] * 3
+        assert len(doomed) == 3 and not set(pids) & set(doomed)
+        assert await pool.call(os.getpid) == await pool.call(os.getpid) not in doomed
 
 
 async def test_leaving_the_block_ends_the_calls_that_run_and_those_that_wait(server, tmp_path):

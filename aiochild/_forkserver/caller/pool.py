@@ -182,10 +182,10 @@ class Pool:
                 worker, is_new = ticket.worker, True
             await worker.until_started(ticket)
             await ticket.loop.raise_if_cancelled()
-            if worker.can_be_asked():
+            if worker.is_ready() or (is_new and worker.can_be_asked()):
                 ticket.needs_its_task = False
                 worker.take(ticket)
-                if worker.is_ready():
+                if worker.is_running():
                     await ticket.until(ticket.has_news)
 
     @overload

@@ -35,7 +35,8 @@ class Session:
         self._opener = opener
         self._monitor = Monitor(loop)
         self._sending = Line(loop, [True])  # Calls wait here, and hold no descriptor meanwhile.
-        self._lifecycles: set[Lifecycle] = set()
+        self._lifecycles: dict[Lifecycle, Link] = {}
+        self.doomed: set[Lifecycle] = set()  # Their server is dying, though they may not show it.
 
     def check_caller(self) -> None:
         if self.owner != os.getpid():
@@ -80,14 +81,21 @@ class Session:
             lifecycle = await start(monitor, request.command, request.routes, launcher=launcher)
         finally:
             self._sending.give_back(True)
-        self._lifecycles.add(lifecycle)
-        lifecycle.observe(self._forget_if_over)
+        self._lifecycles[lifecycle] = link
+        lifecycle.observe(self._follow)
         await until_started(lifecycle, time_left())
         return lifecycle
 
-    def _forget_if_over(self, lifecycle: Lifecycle) -> None:
+    def _follow(self, lifecycle: Lifecycle) -> None:
+        process = lifecycle.process
+        # A server that dies lets go of its children one by one, so the first tells of them all.
+        # One that never started tells nothing: a server with no free descriptor drops it too.
+        if process.loss is not None and process.has_started and lifecycle not in self.doomed:
+            link = self._lifecycles.get(lifecycle)
+            self.doomed.update(each for each, its in self._lifecycles.items() if its is link)
         if lifecycle.is_over:
-            self._lifecycles.discard(lifecycle)
+            self._lifecycles.pop(lifecycle, None)
+            self.doomed.discard(lifecycle)
             if self._closing:
                 self._monitor.notify()
 

@@ -110,6 +110,10 @@ class Worker:
         return self._starting.done
 
     def is_ready(self) -> bool:
+        """For another call."""
+        return self.is_running() and self._lifecycle not in self._session.doomed
+
+    def is_running(self) -> bool:
         if (lifecycle := self._lifecycle) is None or self._is_ending:
             return False
         return self._monitor.error is None and not lifecycle.has_ended()
@@ -150,7 +154,7 @@ class Worker:
         assert ticket is not None
         if received and received[-1] and self._monitor.error is None:
             self._finish(ticket)
-        elif not self.is_ready():
+        elif not self.is_running():
             ticket.wake()
         elif received and ticket.timeout is not None:  # The function has begun.
             received.clear()
