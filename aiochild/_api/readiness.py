@@ -81,10 +81,14 @@ class _WhenOutput(Readiness):
 
         def on_match() -> None:
             attempt.is_ready = True
+            while sinks:
+                sinks.pop().is_spent = True
             monitor.notify()
 
+        sinks: list[SearchSink] = []
         for output in lifecycle.stdio.outputs:
-            output.add_target(SearchSink(Search(self._pattern, encoding or "utf-8"), on_match))
+            sinks.append(SearchSink(Search(self._pattern, encoding or "utf-8"), on_match))
+            output.add_target(sinks[-1])
         return attempt
 
 

@@ -14,7 +14,12 @@ from .pipes import Input
 
 
 class Detour(FileSink):
-    """It is lent as a `Pipe` is. Until `hand_over`, the stream keeps all that it has."""
+    """It is lent as a `Pipe` is. Until `hand_over`, the stream keeps all that it has.
+
+    Like a pipe, it outlasts its writer: what it holds stays until the child takes it or is gone.
+    """
+
+    _skips_lf = False
 
     def __init__(self, output: Output) -> None:
         super().__init__(output.monitor, "stdin")
@@ -30,24 +35,36 @@ class Detour(FileSink):
 
     def take_back(self, fd: fds.Fd) -> None:
         fd.close()
-        self.close()
+        super().close()
         self._unread.is_in_use = False
 
     def hand_over(self, fd: fds.Fd) -> None:
         output, ahead = self._output, self._unread.everything()
-        output.is_piped = False
-        output.add_target(self)
-        output.leave_to_targets()
+        self._skips_lf = self._unread.skips_lf
+        output.give_to(self)
         if ahead:
             self.write(bytes(ahead))
+            ahead.clear()
         fd.close()
         if not output.is_open:
             self.end()
+
+    def write(self, chunk: bytes) -> None:
+        if self._skips_lf:
+            chunk, self._skips_lf = chunk.removeprefix(b"\n"), False
+        if chunk and not self._has_ended:
+            super().write(chunk)
+            self.is_busy = False  # so that the service does not wait for it
+
+    def close(self) -> None:
+        self._has_ended, self.is_full = True, False
+        if not self._chunks:
+            super().close()
 
     def _flush(self, announce: bool = True) -> None:
         try:
             super()._flush(announce)
         except BrokenPipeError:  # With no other target, the service gets that too.
-            self.close()
+            super().close()
             self._output.remove_target(self)
             self._monitor.notify()

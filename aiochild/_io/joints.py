@@ -13,7 +13,7 @@ from .routes import NAMES, STDOUT, Route, Routes, as_relay, is_seen
 def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Routes, None, None]:
     """Ask for the next once a stage is launched, and close it after the last."""
     for name, route in zip(NAMES, routes, strict=False):
-        if isinstance(route, Pipe):
+        if isinstance(route, Pipe) and name != "stdin":  # The first stage sees to that one.
             route.check_lendable(name)
     with ExitStack() as held:
 

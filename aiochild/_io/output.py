@@ -44,6 +44,13 @@ class Output(Pipe):
         self.targets += (sink,)
         self._connect()
 
+    def give_to(self, sink: Sink) -> None:
+        """Makes it a target in the taker's place."""
+        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
+        self.is_piped = False
+        self.targets = (*(each for each in self.targets if not each.is_spent), sink)
+        self.leave_to_targets()
+
     def remove_target(self, sink: Sink) -> None:
         """For one that is `is_left_to_targets`. With none left, the child's next write fails."""
         self.targets = tuple(each for each in self.targets if each is not sink)
@@ -256,7 +263,7 @@ class Output(Pipe):
             self.cut = self.cut or self.has_writer()
             room = self._capacity()
             try:
-                while room > 0 and (size := self.pump()):
+                while room > 0 and self.is_open and (size := self.pump()):
                     room -= size
             except Exception as error:
                 self.fail(error)

@@ -53,13 +53,13 @@ class Search:
 
 
 class SearchSink(Sink):
-    """Calls back once, at the first match."""
+    """Calls back at the first match, unless it is spent by then."""
 
     def __init__(self, search: Search, on_match: Callable[[], object]) -> None:
-        self._search: Search | None = search
+        self._search = search
         self._on_match = on_match
 
     def write(self, chunk: bytes) -> None:
-        if self._search is not None and self._search.feed(chunk):
-            self._search = None
+        if not self.is_spent and self._search.feed(chunk):
+            self.is_spent = True
             self._on_match()

@@ -14,6 +14,7 @@ class Sink(ABC):
     is_full = False  # Read no more for now. It calls `on_room` when that changes.
     is_busy = False  # It has yet to pass something on. It notifies its monitor when it has.
     is_paused = False  # It passes nothing on for now, so nobody should wait for it.
+    is_spent = False  # It wants no more.
     on_room: Callable[[], object] | None = None
     on_error: Callable[[OSError], object] | None = None  # for one that no `write` can raise
     task: Task | None = None

@@ -21,7 +21,7 @@ class Unread(Sink):
     is_in_use = False  # A read is under way, and counts on what `data` holds.
     is_wanted = False
     dropped = _written = 0
-    _skips_lf = False
+    skips_lf = False  # An LF that comes next ends a line that has been taken.
 
     def __init__(self, monitor: Monitor, room: int) -> None:
         self.data = bytearray()
@@ -32,7 +32,7 @@ class Unread(Sink):
     def write(self, chunk: bytes) -> None:
         self.data += chunk
         self._written += len(chunk)
-        if self._skips_lf:
+        if self.skips_lf:
             self._skip_lf()
             if not self.data:
                 return
@@ -50,7 +50,7 @@ class Unread(Sink):
         return self.data
 
     def _skip_lf(self) -> None:
-        self._skips_lf = not self.data
+        self.skips_lf = not self.data
         if self.data.startswith(b"\n"):
             del self.data[0]
 

@@ -11,6 +11,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
+from aiochild._api import service as services
 from aiochild._engine.lifecycle import Lifecycle
 from tests.support import SLOWDOWN, eventually, in_host, on_time, python
 from tests.support.processes import is_alive, wait_until
@@ -305,3 +306,22 @@ async def test_a_second_collect_has_its_own_limit_if_only_the_service_dropped_ou
         assert (await service.child.collect()).truncated
         result = await service.child.collect(max_output=10, keep="tail")
     assert (result.stdout, result.truncated) == (bytes(10), True)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_stalled_target_of_a_child_that_has_ended_holds_up_no_request(
+    restarts, monkeypatch
+):
+    async def stall(_):
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(services, "_LAST_WORDS", 0.25)
+    exits = []
+    options = {"stdout": stall, "grace": 0, "on_exit": exits.append}
+    async with supervise(["echo"], restart="never", **options) as service:
+        await eventually(lambda: service._is_seeing_out)
+        if restarts:
+            with on_time(0.25), anyio.fail_after(10 * SLOWDOWN):
+                await service.restart()
+            assert service.restarts == 1
+    assert (exits[0].returncode, exits[0].truncated) == (0, True)

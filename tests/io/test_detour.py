@@ -1,16 +1,20 @@
 """A service's output, which is read ahead, as another child's stdin."""
 
 import signal
+from contextlib import AsyncExitStack
 
 import anyio
 import pytest
 
-from aiochild import PIPE, run, run_many, run_sync, shell, spawn, supervise, when_output
+from aiochild import PIPE, pipeline, run, run_many, run_sync, shell, spawn, supervise, when_output
 from aiochild._api import service as services
 from aiochild._io import unread
-from tests.support import everywhere, on_time
+from tests.support import eventually, everywhere, on_time
+from tests.support.processes import wait_until
 
 pytestmark = everywhere
+
+WAIT = "until test -e go; do sleep 0.01; done"
 
 
 def serving(script, **options):
@@ -43,7 +47,7 @@ async def test_a_failed_start_takes_nothing_even_after_the_service_has_ended():
 
 
 async def test_the_stream_is_then_no_longer_ours(tmp_path):
-    async with serving("until test -e go; do sleep 0.01; done; seq 3", cwd=tmp_path) as service:
+    async with serving(f"{WAIT}; seq 3", cwd=tmp_path) as service:
         stream = service.child.stdout
         with pytest.raises(ValueError, match="another loop"):
             run_sync(["cat"], stdin=stream)
@@ -57,8 +61,81 @@ async def test_the_stream_is_then_no_longer_ours(tmp_path):
             assert (await child.collect()).stdout == b"1\n2\n3\n"
 
 
-async def test_the_service_gets_sigpipe_when_the_child_has_had_enough():
-    async with serving("exec yes") as service:
+@pytest.mark.parametrize(
+    ("script", "ready"),
+    [("", None), ("", when_output("y")), ("echo up >&2;", when_output("up"))],
+    ids=["at once", "on stdout", "on stderr"],
+)
+async def test_the_service_gets_sigpipe_when_the_child_has_had_enough(script, ready):
+    async with serving(f"{script} exec yes", ready=ready, stderr=PIPE) as service:
         assert (await run(["head", "-1"], stdin=service.child.stdout)).stdout == b"y\n"
         with on_time():
             assert await service.wait() == -signal.SIGPIPE
+
+
+async def test_the_child_may_be_a_pipeline():
+    async with serving("seq 3", ready=when_output("1")) as service:
+        result = await pipeline(["cat"], ["tac"], stdin=service.child.stdout)
+    assert result.stdout == b"3\n2\n1\n"
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_late_child_gets_all_that_the_service_wrote(tmp_path, has_ended, restarts):
+    script = f"head -c 1000000 /dev/zero; touch written; {'' if has_ended else 'exec sleep 60'}"
+    exits = []
+    async with AsyncExitStack() as later:
+        async with serving(script, cwd=tmp_path, on_exit=exits.append) as service:
+            await eventually(lambda: exits if has_ended else (tmp_path / "written").exists())
+            counter = spawn(
+                shell(f"{WAIT}; wc -c"), stdin=service.child.stdout, stdout=PIPE, cwd=tmp_path
+            )
+            child = await later.enter_async_context(counter)
+            if restarts:
+                await service.restart()
+        (tmp_path / "go").touch()
+        assert int((await child.collect()).stdout) == 1_000_000
+    assert not exits[0].truncated
+
+
+async def test_a_child_that_does_not_read_puts_off_no_restart(tmp_path):
+    script = f"mkdir once 2>&- || exec sleep 60; {WAIT}; timeout 0.2 yes"
+    async with (
+        supervise(shell(script), stdout=PIPE, cwd=tmp_path, backoff=(0, 0)) as service,
+        spawn(["sleep", "60"], stdin=service.child.stdout) as child,
+    ):
+        (tmp_path / "go").touch()
+        await eventually(lambda: service.restarts)
+        child.kill()
+
+
+async def test_output_that_gave_way_before_is_marked_and_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(services, "_UNREAD", 2**17)
+    monkeypatch.setattr(unread, "_READER_PATIENCE", 0.01)
+    script, exits = "head -c 1000000 /dev/zero; touch written; exec sleep 60", []
+    async with serving(script, cwd=tmp_path, on_exit=exits.append) as service:
+        await eventually((tmp_path / "written").exists)
+        stream = service.child.stdout
+        held = stream._pipe.unread().data
+        assert (await run(["head", "-c5"], stdin=stream)).stdout.lstrip().startswith(b"[...")
+        assert not held
+    assert exits[0].truncated
+
+
+async def test_the_end_of_a_line_that_was_read_does_not_reach_the_child(tmp_path):
+    async with serving(rf"printf 'a\r'; {WAIT}; printf '\n\nb\n'", cwd=tmp_path) as service:
+        stream = service.child.stdout
+        assert await anext(stream.lines(line_ends="\r\n")) == b"a"
+        async with spawn(["cat"], stdin=stream, stdout=PIPE) as child:
+            (tmp_path / "go").touch()
+            assert (await child.collect()).stdout == b"\nb\n"
+
+
+async def test_last_words_for_a_child_that_has_gone_are_no_error(tmp_path):
+    async with serving(f"{WAIT}; echo late", cwd=tmp_path) as service:
+        stream = service.child.stdout
+        await run(["true"], stdin=stream)
+        (tmp_path / "go").touch()
+        assert wait_until(lambda: not stream._pipe.has_writer())  # The loop reads nothing yet.
+        stream._pipe.cut_off()
+        assert await service.wait() == 0
