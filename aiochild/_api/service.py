@@ -258,24 +258,19 @@ class Service:
     def _is_over_or_unwanted(self, lifecycle: Lifecycle) -> bool:
         return lifecycle.is_over or bool(self._requests)
 
-    def _is_in_haste(self) -> bool:
-        return self._is_left or bool(self._requests)
-
     async def _see_out(self, lifecycle: Lifecycle) -> Result[Any]:
         """Stops it if it still runs, passes its last output on, and tells `on_exit`."""
         orders, self._is_seeing_out = self._orders, True
         try:
             lifecycle.advance()
-            is_forced = not lifecycle.is_over or self._is_in_haste()
+            is_forced = not lifecycle.is_over or self._is_left or bool(self._requests)
             if is_forced:
                 lifecycle.stop(why=self._breach.stops_as if self._breach else "request")
             await lifecycle.monitor.until(lambda: lifecycle.is_over, as_owner=True)
             for output in lifecycle.stdio.outputs:
                 if output.is_left_to_targets and not output.has_writer():
                     output.cut_off()  # Another child, which has it as stdin, may be slow.
-            if not is_forced:
-                await drain(lifecycle, None, unless=self._is_in_haste)
-            await drain(lifecycle, orders.command.grace + _LAST_WORDS)
+            await drain(lifecycle, orders.command.grace + _LAST_WORDS if is_forced else None)
             breaches = {} if self._breach is None else {lifecycle: self._breach}
             [result] = results.stage_results([lifecycle], breaches, orders.settings, True)
             self._result, self._lifecycle, self._breach = result, None, None

@@ -18,7 +18,7 @@ from .._io.lines import MAX_LINE
 from .._io.output import Output
 from .._io.routes import Routes
 from .._kernel.process import EXITED
-from .._loops.interface import Test, uninterrupted
+from .._loops.interface import uninterrupted
 from .._loops.monitor import Monitor, can_await
 from .._loops.reactor import Timer
 from .._model.command import Command
@@ -190,10 +190,9 @@ class Execution:
 
     # ---- Waiting
 
-    async def wait(self, unless: Test | None = None) -> None:
+    async def wait(self) -> None:
         """Until all is over and passed on. Raises a failure to start, or what user code raised."""
-        test = self._is_done if unless is None else lambda: unless() or self._is_done()
-        await self.monitor.until(test, as_owner=True)
+        await self.monitor.until(self._is_done, as_owner=True)
         for lifecycle in self.lifecycles:
             if lifecycle.process.failure is not None:
                 raise lifecycle.process.failure
@@ -302,14 +301,11 @@ class Execution:
         return result
 
 
-async def drain(lifecycle: Lifecycle, timeout: float | None, unless: Test | None = None) -> None:
-    """Waits until a child is over and its output has reached its targets, or the time is up.
-
-    Once `unless` is true, it leaves all as it is.
-    """
+async def drain(lifecycle: Lifecycle, timeout: float | None) -> None:
+    """Waits until a child is over and its output has reached its targets, or the time is up."""
     execution = Execution(lifecycle.monitor, Settings({"timeout": timeout}))
     try:
         execution.add(lifecycle, feed=False, take_output=False)
-        await execution.wait(unless)
+        await execution.wait()
     finally:
         execution.let_go()

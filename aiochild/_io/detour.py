@@ -16,7 +16,7 @@ from .pipes import Input
 class Detour(FileSink):
     """It is lent as a `Pipe` is. Until `hand_over`, the stream keeps all that it has.
 
-    Like a pipe, it outlasts its writer: what it holds stays until the child takes it or is gone.
+    Like a pipe, it outlasts its writer: what it holds stays until the child takes it, or `hang_up`.
     """
 
     _skips_lf = False
@@ -46,8 +46,16 @@ class Detour(FileSink):
             self.write(bytes(ahead))
             ahead.clear()
         fd.close()
-        if not output.is_open:
+        if not output.has_writer():
+            output.cut_off()
             self.end()
+
+    def hang_up(self) -> None:
+        """The child reads no more. With no other target, the service gets SIGPIPE."""
+        super().close()
+        if self in self._output.targets:
+            self._output.remove_target(self)
+            self._monitor.notify()
 
     def write(self, chunk: bytes) -> None:
         if self._skips_lf:
@@ -64,7 +72,5 @@ class Detour(FileSink):
     def _flush(self, announce: bool = True) -> None:
         try:
             super()._flush(announce)
-        except BrokenPipeError:  # With no other target, the service gets that too.
-            super().close()
-            self._output.remove_target(self)
-            self._monitor.notify()
+        except BrokenPipeError:
+            self.hang_up()

@@ -48,12 +48,12 @@ class Output(Pipe):
         """Makes it a target in the taker's place."""
         self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
         self.is_piped = False
-        self.targets = (*(each for each in self.targets if not each.is_spent), sink)
+        self.targets += (sink,)
         self.leave_to_targets()
 
     def remove_target(self, sink: Sink) -> None:
         """For one that is `is_left_to_targets`. With none left, the child's next write fails."""
-        self.targets = tuple(each for each in self.targets if each is not sink)
+        self.targets = tuple(each for each in self.targets if not (each is sink or each.is_spent))
         self.leave_to_targets()
 
     def keep_recent(self, recent: Recent) -> None:
@@ -239,7 +239,7 @@ class Output(Pipe):
         return self.capture is not None and not self.capture.is_full
 
     def _capacity(self) -> int:
-        """No less than the kernel can be holding for us."""
+        """What the kernel can be holding for us, unless it was spliced in."""
         return fcntl.fcntl(self.fd.number, fcntl.F_GETPIPE_SZ)
 
     def check_lendable(self, option: str) -> None:
@@ -263,7 +263,9 @@ class Output(Pipe):
             self.cut = self.cut or self.has_writer()
             room = self._capacity()
             try:
-                while room > 0 and self.is_open and (size := self.pump()):
+                while self.is_open and (room > 0 or not self.has_writer()):
+                    if not (size := self.pump()):
+                        break
                     room -= size
             except Exception as error:
                 self.fail(error)

@@ -30,6 +30,7 @@ class Stdio:
     host_terminal: HostTerminal | None = None
     borrowed: tuple[tuple[Pipe | Detour, fds.Fd], ...] = ()  # other children's streams
     has_tasks = False
+    _detour: Detour | None = None
     _targets: tuple[tuple[int, Sink], ...] = ()
 
     def __init__(self, monitor: Monitor, routes: Routes) -> None:
@@ -123,7 +124,7 @@ class Stdio:
         if isinstance(pipe, Output) and pipe.reads_ahead and not pipe.is_being_read():
             if pipe.monitor.loop is not self._monitor.loop:
                 raise ValueError("the stream for stdin is a service's, which another loop reads")
-            lender = Detour(pipe)
+            lender = self._detour = Detour(pipe)
         else:
             pipe.check_lendable(NAMES[number])
             if not pipe.is_open:  # It has ended.
@@ -219,6 +220,8 @@ class Stdio:
             sink.close()
         if self.borrowed:
             self.settle_borrowed(started=False)
+        if self._detour is not None:
+            self._detour.hang_up()
         if self.terminal is not None:
             self.terminal.close()
         if self.host_terminal is not None:

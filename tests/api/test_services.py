@@ -308,20 +308,14 @@ async def test_a_second_collect_has_its_own_limit_if_only_the_service_dropped_ou
     assert (result.stdout, result.truncated) == (bytes(10), True)
 
 
-@pytest.mark.parametrize("restarts", [False, True])
-async def test_a_stalled_target_of_a_child_that_has_ended_holds_up_no_request(
-    restarts, monkeypatch
-):
-    async def stall(_):
-        await anyio.sleep_forever()
+async def test_a_restart_waits_for_the_slow_target_of_a_child_that_ended_by_itself(monkeypatch):
+    async def slowly(line):
+        await anyio.sleep(0.05)
+        lines.append(line)
 
-    monkeypatch.setattr(services, "_LAST_WORDS", 0.25)
-    exits = []
-    options = {"stdout": stall, "grace": 0, "on_exit": exits.append}
-    async with supervise(["echo"], restart="never", **options) as service:
-        await eventually(lambda: service._is_seeing_out)
-        if restarts:
-            with on_time(0.25), anyio.fail_after(10 * SLOWDOWN):
-                await service.restart()
-            assert service.restarts == 1
-    assert (exits[0].returncode, exits[0].truncated) == (0, True)
+    monkeypatch.setattr(services, "_LAST_WORDS", 0)
+    lines, options = [], {"on_stdout": slowly, "grace": 0, "restart": "never"}
+    async with supervise(shell("sleep 0.1; seq 5"), **options) as service:
+        await eventually(lambda: service._is_seeing_out or len(lines) == 5)
+        await service.restart()
+        assert lines[:5] == [b"1", b"2", b"3", b"4", b"5"]

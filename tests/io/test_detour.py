@@ -1,7 +1,7 @@
 """A service's output, which is read ahead, as another child's stdin."""
 
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 
 import anyio
 import pytest
@@ -9,7 +9,8 @@ import pytest
 from aiochild import PIPE, pipeline, run, run_many, run_sync, shell, spawn, supervise, when_output
 from aiochild._api import service as services
 from aiochild._io import unread
-from tests.support import eventually, everywhere, on_time
+from tests.support import eventually, everywhere, on_time, python
+from tests.support.leaks import descriptors
 from tests.support.processes import wait_until
 
 pytestmark = everywhere
@@ -134,8 +135,52 @@ async def test_the_end_of_a_line_that_was_read_does_not_reach_the_child(tmp_path
 async def test_last_words_for_a_child_that_has_gone_are_no_error(tmp_path):
     async with serving(f"{WAIT}; echo late", cwd=tmp_path) as service:
         stream = service.child.stdout
-        await run(["true"], stdin=stream)
-        (tmp_path / "go").touch()
-        assert wait_until(lambda: not stream._pipe.has_writer())  # The loop reads nothing yet.
-        stream._pipe.cut_off()
+        async with spawn(["true"], stdin=stream) as child:
+            await child.wait()
+            (tmp_path / "go").touch()
+            assert wait_until(lambda: not stream._pipe.has_writer())  # The loop reads nothing yet.
+            stream._pipe.cut_off()
         assert await service.wait() == 0
+
+
+async def test_a_pipe_that_holds_more_than_its_size_is_read_to_its_end(tmp_path):
+    """A socket's buffers, which `splice` moves whole, can be larger than a page."""
+    code = """
+        import os, select, socket, time
+        while not os.path.exists("lent"): time.sleep(0.01)
+        total = 0
+        while select.select([], [1], [], 0.2)[1]:  # until we are held back
+            ours, theirs = socket.socketpair()
+            ours.sendall(bytes(30_000))
+            total += os.splice(theirs.fileno(), 1, 30_000)
+        open("total", "w").write(str(total))
+    """
+    async with supervise(python(code), stdout=PIPE, restart="never", cwd=tmp_path) as service:
+        counter = shell(f"{WAIT}; wc -c")
+        async with spawn(counter, stdin=service.child.stdout, stdout=PIPE, cwd=tmp_path) as child:
+            (tmp_path / "lent").touch()
+            await service.wait()
+            (tmp_path / "go").touch()
+            assert int((await child.collect()).stdout) == int((tmp_path / "total").read_text())
+
+
+async def test_the_pipe_is_closed_with_its_child_though_a_stranger_holds_it():
+    before = descriptors()
+    with ExitStack() as stranger:
+        async with serving("head -c 1000000 /dev/zero") as service:
+            await service.wait()
+            async with spawn(["sleep", "60"], stdin=service.child.stdout) as child:
+                held = stranger.enter_context(open(f"/proc/{child.pid}/fd/0", "rb")).fileno()
+                child.kill()
+        assert descriptors().keys() - before.keys() == {held}
+
+
+async def test_a_stream_that_is_lent_just_after_the_exit_puts_off_no_restart(monkeypatch):
+    monkeypatch.setattr(services, "_UNREAD", 2**20)
+    monkeypatch.setattr(unread, "_READER_PATIENCE", 60)
+    async with serving(f"head -c {2**20} /dev/zero; sleep 0.1; echo last") as service:
+        await service.child.wait()
+        async with spawn(["sleep", "60"], stdin=service.child.stdout) as child:
+            with on_time():
+                assert await service.wait() == 0
+            child.kill()
