@@ -19,8 +19,6 @@ class Detour(FileSink):
     Like a pipe, it outlasts its writer: what it holds stays until the child takes it, or `hang_up`.
     """
 
-    _skips_lf = False
-
     def __init__(self, output: Output) -> None:
         super().__init__(output.monitor, "stdin")
         self._output = output
@@ -40,7 +38,6 @@ class Detour(FileSink):
 
     def hand_over(self, fd: fds.Fd) -> None:
         output, ahead = self._output, self._unread.everything()
-        self._skips_lf = self._unread.skips_lf
         output.give_to(self)
         if ahead:
             self.write(bytes(ahead))
@@ -55,11 +52,10 @@ class Detour(FileSink):
         super().close()
         if self in self._output.targets:
             self._output.remove_target(self)
-            self._monitor.notify()
 
     def write(self, chunk: bytes) -> None:
-        if self._skips_lf:
-            chunk, self._skips_lf = chunk.removeprefix(b"\n"), False
+        if self._unread.skips_lf:
+            chunk, self._unread.skips_lf = chunk.removeprefix(b"\n"), False
         if chunk and not self._has_ended:
             super().write(chunk)
             self.is_busy = False  # so that the service does not wait for it

@@ -46,7 +46,7 @@ class Output(Pipe):
 
     def give_to(self, sink: Sink) -> None:
         """Makes it a target in the taker's place."""
-        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
+        self._note_any_gap()
         self.is_piped = False
         self.targets += (sink,)
         self.leave_to_targets()
@@ -122,8 +122,11 @@ class Output(Pipe):
         """What its taker holds, which keeps it."""
         capture = Capture(None, None, encoding)
         capture.write(self._held())
-        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
+        self._note_any_gap()
         return capture
+
+    def _note_any_gap(self) -> None:
+        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
 
     def pause(self) -> None:
         """The call has let go. Nothing more is read until there is another taker."""

@@ -63,7 +63,7 @@ class Request:
 def never_sent(command: Command, timeout: float) -> ChildTimeout:
     outcome = Outcome("server_timeout", timeout)
     result: Result[Any] = Result(
-        command, 0, None, None, None, timeout, None, True, _outcome=outcome
+        command, 0, None, None, None, timeout, None, timed_out=True, _outcome=outcome
     )
     return ChildTimeout(result)
 
