@@ -63,5 +63,16 @@ def nothing_leaks(monkeypatch):
         gc.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """Keeps a test that is marked `one_loop` to asyncio."""
+
+    def is_wanted(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        is_on_asyncio = parameters.get("loop_name", "asyncio") == "asyncio"
+        return is_on_asyncio or not item.get_closest_marker("one_loop")
+
+    items[:] = filter(is_wanted, items)
+
+
 def pytest_sessionstart():
     leaks.warm_up()

@@ -15,7 +15,11 @@ ROOT = Path(__file__).parents[2]
 # An emulated machine sets this, to stretch every allowance.
 SLOWDOWN = float(os.environ.get("AIOCHILD_TEST_SLOWDOWN", "1"))
 
+# What an async test runs on. Most behaviour depends on the loop or on the backend, not on both.
 everywhere = [pytest.mark.anyio, pytest.mark.usefixtures("backend")]
+on_each_loop = [pytest.mark.anyio]
+on_each_backend = [*everywhere, pytest.mark.one_loop]
+on_one_loop = [pytest.mark.anyio, pytest.mark.one_loop]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 _PRELUDE = """\
