@@ -38,6 +38,7 @@ __all__ = [
     "Command",
     "CommandLike",
     "CommandOptions",
+    "Denial",
     "ExitStatus",
     "ExitStatusLost",
     "Features",
@@ -84,6 +85,7 @@ _LAZY = {
     "AuthenticationError": "_forkserver.caller.client.AuthenticationError",
     "Child": "_api.child.Child",
     "DEVNULL": "_io.routes.DEVNULL",
+    "Denial": "_model.sandbox.Denial",
     "Features": "_kernel.features.Features",
     "ForkServer": "_forkserver.caller.client.ForkServer",
     "INHERIT": "_io.routes.INHERIT",
@@ -162,6 +164,7 @@ if _typing.TYPE_CHECKING:
     from ._kernel.features import Features, features
     from ._kernel.lanes import reserve_descriptors
     from ._model import Limits, Sandbox
+    from ._model.sandbox import Denial
 else:
 
     def __getattr__(name: str) -> object:

@@ -13,12 +13,14 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from .._model.outcome import Loss, TreeLimit
+from .._model.sandbox import Action, Denial
 from .._model.status import ExitStatus, Usage, assemble
 from . import fds, procfs
 from .failure import Culprit, Report, explain
 from .plan import Plan
 
 KILL_PATIENCE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
+MOST_DENIALS = 100
 
 
 class State(enum.IntEnum):
@@ -63,6 +65,7 @@ class Process(ABC):
     containment: Containment
     breach: TreeLimit | None = None  # for which its keeper killed the tree
     culprit: Culprit | None = None  # what was at fault, after a `failure`
+    denials: tuple[Denial, ...] = ()  # what its sandbox refused it, oldest first
     _seen = Usage(0.0, 0.0, None)  # the most that it is known to have used, before the end
 
     def __init__(self, pid: int, pidfd: fds.Fd | None) -> None:
@@ -120,6 +123,12 @@ class Process(ABC):
             self.signal(signal.SIGKILL)
         except OSError:
             pass  # The caller finds out when it does not end.
+
+    def record_denial(self, action: Action, target: str) -> None:
+        """Adds to `denials`, unless that has the same one already, or is full."""
+        denial = Denial(action, target)
+        if len(self.denials) < MOST_DENIALS and denial not in self.denials:
+            self.denials += (denial,)
 
     def usage_so_far(self) -> Usage | None:
         with fds.lock:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 
@@ -29,6 +30,11 @@ def orders(sandbox: Sandbox) -> tuple[dict[str, int], tuple[bytes, ...]]:
     The child builds a ruleset from them at each start. One that was kept would go on naming a
     folder that has been replaced, and would lack this child's streams.
     """
+    for field in ("read_only", "hide", "private", "audit"):
+        if getattr(sandbox, field):
+            raise OSError(errno.ENOTSUP, f"sandbox.{field} cannot be enforced here")
+    if not isinstance(sandbox.network, bool):
+        raise OSError(errno.ENOTSUP, "a list as sandbox.network cannot be enforced here")
     for option, paths in (("write", sandbox.write), ("read", sandbox.read or ())):
         for path in paths:
             _require(option, path)

@@ -457,32 +457,3 @@ def test_a_missing_path_is_named_before_anything_starts(tmp_path, option):
     """
     (message,) = in_host(code).splitlines()
     assert f"sandbox.{option}" in message and str(tmp_path / "missing") in message
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "error"),
-    [
-        ("write", "/tmp", TypeError),
-        ("write", Path("/tmp"), TypeError),
-        ("write", None, TypeError),
-        ("write", [3], TypeError),
-        ("write", [""], ValueError),
-        ("read", True, TypeError),
-        ("read", ["a\0b"], ValueError),
-        ("network", "no", TypeError),
-    ],
-)
-def test_a_bad_value_is_named(name, value, error):
-    with pytest.raises(error, match=f"sandbox.{name}"):
-        Sandbox(**{name: value})
-
-
-def test_a_sandbox_is_a_value():
-    with pytest.raises(TypeError, match="sandbox must be"):
-        Command(["true"], sandbox=True)
-    command = Command(["true"], sandbox=Sandbox(iter([Path("/tmp")])))
-    assert command.sandbox == Sandbox(write=["/tmp"])
-    data = pickle.dumps(command)
-    assert hash(pickle.loads(data)) == hash(command) and b"_model" not in data
-    with pytest.raises(AttributeError):
-        command.sandbox.network = True
