@@ -65,7 +65,7 @@ class _Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **settings,
         )
-        self.add_argument("--help", action="help", help="show this help")
+        self.add_argument("-h", "--help", action="help", help="show this help")
 
     def error(self, message: str) -> NoReturn:
         raise Failure(f"{message} (see '{self.prog} --help')")
@@ -194,15 +194,5 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if options.subcommand == "batch":
         if template == []:  # An empty variable, perhaps: the names must not run as commands.
             batch.error("there is no command after --")
-        if template and options.file is None and _names_a_batch_file(template):
-            options.file, template = template[0], None
         options.template = template or []
     return options
-
-
-def _names_a_batch_file(words: list[str]) -> bool:
-    """In `batch -- FILE`, the `--` only ends the flags."""
-    import shutil
-
-    is_a_file = words[0] == "-" or (os.path.exists(words[0]) and not os.path.isdir(words[0]))
-    return len(words) == 1 and is_a_file and shutil.which(words[0]) is None

@@ -37,12 +37,7 @@ def main(options: Namespace) -> int:
     if options.file is None and os.isatty(0):
         what = "arguments" if options.template else "commands"
         raise Failure(f"name a file of {what}, pipe them in, or give - to type them")
-    if options.nul:
-        entries = batchfile.nul_separated(options.file, are_commands=not options.template)
-    elif options.template:
-        entries = batchfile.arguments(options.file)
-    else:
-        entries = batchfile.commands(options.file)
+    entries = batchfile.load(options.file, are_commands=not options.template, nul=options.nul)
     gc.freeze()  # The collector need not walk the modules and the input again and again.
     loop = BlockingLoop(awaits_callbacks=True)  # Those of --tag await only the printer.
     return loop.run(Batch(loop, entries, options, settings).until_done())

@@ -80,13 +80,13 @@ def test_what_follows_the_program_is_its_own(separator):
         ("names -0 -- true", "names", "true"),
         ("-- true", None, "true"),
         ("-- ./script", None, "./script"),
-        ("-- -names", "-names", ""),
-        ("-- -", "-", ""),
+        ("-- names", None, "names"),
+        ("./-names", "./-names", ""),
     ],
 )
-def test_two_dashes_begin_a_template_or_end_the_flags(tmp_path, monkeypatch, words, file, template):
+def test_two_dashes_begin_a_template(tmp_path, monkeypatch, words, file, template):
     monkeypatch.chdir(tmp_path)
-    for name, mode in [("true", 0o644), ("-names", 0o644), ("script", 0o755)]:
+    for name, mode in [("true", 0o644), ("names", 0o644), ("script", 0o755)]:
         (tmp_path / name).touch(mode)
     options = arguments.parse(["batch", *words.split()])
     assert (options.file, options.template) == (file, template.split())
@@ -100,6 +100,14 @@ def test_every_flag_in_the_help_is_documented(subcommand, capsys):
     page = (ROOT / "docs/command-line.md").read_text()
     assert info.value.code == 0 and flags
     assert [flag for flag in flags if f"`{flag}" not in page] == []
+
+
+@pytest.mark.parametrize("words", [[], ["run"], ["batch"], ["doctor"]])
+def test_the_short_flag_shows_the_help_too(words, capsys):
+    with pytest.raises(SystemExit) as info:
+        arguments.parse([*words, "-h"])
+    assert info.value.code == 0
+    assert capsys.readouterr().out.startswith(" ".join(["usage: aiochild", *words]))
 
 
 def test_version():

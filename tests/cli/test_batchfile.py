@@ -3,14 +3,18 @@
 import os
 import re
 import subprocess
+from functools import partial
 
 import pytest
 from hypothesis import given, settings, strategies
 
-from aiochild._cli import shell_lines
-from aiochild._cli.batchfile import arguments, commands, nul_separated
+from aiochild._cli import batchfile, shell_lines
 from aiochild._cli.exits import Failure
-from tests.cli.support import cli
+from tests.cli.support import cli, in_shell
+
+commands = batchfile.load
+arguments = partial(batchfile.load, are_commands=False)
+nul_separated = partial(batchfile.load, are_commands=False, nul=True)
 
 CLEAN = "echo 'é #1'\necho 日本\n"
 EXPECTED = [line.encode() for line in CLEAN.splitlines()]
@@ -77,7 +81,7 @@ def test_a_refusal_names_the_line_and_the_cause(parse, data, message):
     [
         ("/no/such/file", "cannot read /no/such/file: No such file"),
         ("/", "cannot read /: Is a directory"),
-        ("/dev/zero", "/dev/zero, line 1: a NUL byte"),
+        ("/dev/zero", "/dev/zero, line 1: the input is too large"),
     ],
 )
 def test_what_is_no_batch_file_is_named(path, message):
@@ -106,6 +110,9 @@ def test_what_is_no_batch_file_is_named(path, message):
         "cat <<END\necho guarded\nEND",
         "cat >\nfile",
         "&& echo guarded",
+        "}",
+        ")",
+        "echo 'a\necho b'",
     ],
 )
 def test_a_command_that_spans_lines_is_refused(parse, text):
@@ -136,8 +143,27 @@ def test_whole_commands_pass_and_the_check_runs_none(parse, tmp_path):
         "echo a # and &&",
         "echo '&&' \\| '<<END' done",
         "cd build && make",
-        "cd build",
-        "n=1",
+        "cd build; make; cd ..",
+        "cd 'a #1' && make # it's quick",
+        "cd a#1 && make",
+        "cd build || mkdir build",
+        "cdrecord -scanbus",
+        "(cd build)",
+        "mkdir build",
+        "n=1 make",
+        "n=$(echo 1) tr ';' .",
+        "n=1; echo $n",
+        "n=1; (make)",
+        "export n=1 && make",
+        ". ./settings; make",
+        "./configure",
+        "ulimit -n",
+        "umask",
+        "export -p",
+        "echo '&>' \"&>\" \\&>log # &>",
+        "true &&>log",
+        f") }}; touch {tmp_path}/ran; {{ ( :",  # This ends the check's own brackets.
+        f"echo \\'; touch {tmp_path}/ran; echo \\'",
         "for n in 1 2; do echo $n; done",
         "echo $n",
     ]
@@ -146,13 +172,72 @@ def test_whole_commands_pass_and_the_check_runs_none(parse, tmp_path):
 
 
 PIECES = [*"a  '\"`$\\|&;<>(){}#!=2", "&&", "<<", "${a}", "if ", "do ", "a ", "a ", "'a'", '"a"']
+LINES = strategies.lists(strategies.sampled_from(PIECES), max_size=4).map("".join)
 
 
-@settings(max_examples=300)
-@given(strategies.lists(strategies.sampled_from(PIECES), max_size=6).map("".join))
-def test_no_line_skips_the_check_that_the_shell_would_fail(text):
-    if shell_lines._PLAIN.fullmatch(line := f"a {text}".encode()):
-        assert subprocess.run(["/bin/sh", "-n"], input=b"{ %s\n}" % line).returncode == 0
+@settings(max_examples=100)
+@given(strategies.lists(LINES.map("a {}".format), min_size=1, max_size=3))
+def test_one_shell_for_all_lines_judges_each_as_a_shell_of_its_own_would(lines):
+    def is_whole(line):
+        def parses(script):
+            done = subprocess.run(["/bin/sh", "-n"], input=script.encode(), capture_output=True)
+            return done.returncode == 0
+
+        is_continued = shell_lines.ends_in_escape(line.encode())
+        return parses(line) and parses(f"{{ :\n{line}\n}}") and not is_continued
+
+    lines = [line.replace("&>", "& >") for line in lines]
+    expected = next((number for number, line in enumerate(lines) if not is_whole(line)), None)
+    fault = shell_lines.first_fault(list(enumerate(map(str.encode, lines))), multiline=False)
+    assert (fault and fault.line) == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cd build",
+        "cd",
+        "cd 'my build'; # it's there",
+        "cd $(dirname a | tr a b) >/dev/null",
+        "cd build || exit 1",
+        "mkdir -p build && cd build",
+        "pushd build",
+        "n=1",
+        'n="a b" m=$(date +%s) k=`echo a b` j=$((1 + 2))',
+        "n=1; export n",
+        "export PATH=$PWD/bin:$PATH",
+        "unset n",
+        "set -e",
+        "umask 077",
+        "ulimit -n 100",
+        ". .venv/bin/activate",
+        "source .venv/bin/activate",
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\0"])
+def test_a_line_that_only_changes_its_own_shell_is_refused(parse, line, end):
+    data = end.join(["true", line, "rm *.o"]).encode()
+    with pytest.raises(Failure, match="line 2: it only changes its own shell"):
+        parse(data, partial(commands, nul=end == "\0"))
+
+
+@pytest.mark.parametrize(
+    "line", ["false &> log", "false&>>log", "echo '&>' && false &>log", "exit $(false &>log)$?"]
+)
+def test_redirecting_both_streams_as_bash_does_is_never_a_false_success(tmp_path, line):
+    done = cli("batch", input=f"true\n{line}\n".encode(), cwd=tmp_path)
+    if subprocess.run(["/bin/sh", "-c", "false &>/dev/null"]).returncode == 0:
+        assert done.returncode == 125 and re.search(b"line 2: .* write >FILE 2>&1", done.stderr)
+    else:
+        assert b"line 2, exited with code 1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "script", ["yes | aiochild batch", "yes | tr y '\\0' | aiochild batch -0 -- echo"]
+)
+def test_an_input_with_no_end_is_refused_at_the_stated_limit(script):
+    done = in_shell(f"ulimit -v 2000000; {script}")
+    assert done.returncode == 125 and b"at most 10,000,000 lines and 256 MiB" in done.stderr
 
 
 NAMES = " two  words \n# 'é' $(x) \\\n日本\n"
@@ -204,7 +289,12 @@ def test_between_nuls_too_a_command_must_be_whole(text):
 
 
 def test_between_nuls_a_command_may_span_lines():
-    done = cli("batch", "-0", "--json", input=b"# only this\0true &&\ncat <<END\nx\nEND\0")
+    done = cli(
+        "batch",
+        "-0",
+        "--json",
+        input=b"# only this\0cd / # there\ntrue\0true &&\ncat <<END\nx\nEND\0",
+    )
     assert done.returncode == 0 and b'"x\\n"' in done.stdout
 
 
