@@ -7,20 +7,12 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
-
-from ..protocol import makers, outcomes, wire
-from ..protocol.errors import reduce_error
+from ..protocol import by_value, outcomes, wire
 from ..protocol.outcomes import ERROR, Unpicklable, summary
-from .functions import reduce_function
 
-_SMALL = 4096
-_modules_to_copy = cloudpickle.list_registry_pickle_by_value
 _RANDOM_MODULES = ("random", "numpy.random")
-_MAKERS = frozenset(getattr(makers, name) for name in makers.__all__)
 
 
 class ChildTraceback(Exception):
@@ -34,62 +26,28 @@ class _Parts(list[bytes]):
         self.append(bytes(part))
 
 
-class _CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It is used again, since making one takes as long as pickling a small call."""
+class _CallPickler(by_value.Pickler):
+    """Notes in `copies` the classes that go by value, and the functions of `__main__`."""
 
-    def __init__(self) -> None:
-        self._parts = _Parts()
-        super().__init__(self._parts)
-
-    def dump_call(self, function: object, args: object) -> tuple[list[bytes], list[object], bool]:
-        """The message, the copies, and whether a function went by value. It keeps none of them."""
-        copies: list[object] = []  # the classes that go by value, and `__main__`'s functions
-        self.copies, self.has_copied = copies, False
-        pickle.Pickler.dump(
-            self, (function, args, copies)
-        )  # That list is whole when its turn comes.
-        message = wire.framed(*self._parts)
-        del self.copies, self._parts[:]
-        self.clear_memo()
-        self.globals_ref.clear()
-        return message, copies, self.has_copied
+    def __init__(self, file: _Parts) -> None:
+        super().__init__(file)
+        self.copies: list[object] = []
 
     def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is BuiltinFunctionType:  # Its own answer, without cloudpickle's slow look-up.
-            return value.__reduce__()
-        if kind is FunctionType:
-            if value in _MAKERS or _goes_by_name(value):
-                return NotImplemented
-            reduced = reduce_function(value, self.globals_ref) or super().reducer_override(value)
-            if reduced is not NotImplemented:
-                self.has_copied = True
-                if value.__module__ == "__main__" and value.__qualname__.isidentifier():
-                    self.copies.append(value)
-            return reduced
-        if kind is type and _goes_by_name(value):
-            return NotImplemented
-        if (reduced := reduce_error(value)) is not NotImplemented:
-            return reduced
-        # `random.random` is a method of a hidden generator: a copy would repeat the caller's.
+        # `random.random` is a method of a hidden generator. A copy of that generator would
+        # repeat the caller's numbers, so the child uses its own.
         for name in _RANDOM_MODULES:
             module = sys.modules.get(name)
             if getattr(getattr(module, "random", None), "__self__", self) is value:
                 return operator.attrgetter("random.__self__"), (module,)
         reduced = super().reducer_override(value)
-        if isinstance(value, type) and reduced is not NotImplemented:
+        if reduced is not NotImplemented and (isinstance(value, type) or _is_in_main(value)):
             self.copies.append(value)
         return reduced
 
 
-def _goes_by_name(value: FunctionType | type) -> bool:
-    """The usual case, which cloudpickle takes long to see."""
-    module = getattr(value, "__module__", "")
-    found = getattr(sys.modules.get(module), value.__qualname__, None)
-    return found is value and module != "__main__" and not _modules_to_copy()
-
-
-_spare: list[_CallPickler] = []
+def _is_in_main(value: object) -> bool:
+    return getattr(sys.modules["__main__"], getattr(value, "__qualname__", ""), None) is value
 
 
 def check_function(function: object) -> None:
@@ -102,25 +60,23 @@ class Call:
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         check_function(function)
+        pickler = _CallPickler(parts := _Parts())
         try:
-            pickler = _spare.pop()
-        except IndexError:
-            pickler = _CallPickler()
-        try:
-            self.message, self.copies, self._has_copied = pickler.dump_call(function, args)
+            # The list of copies comes last, so it is complete when its turn comes.
+            pickler.dump((function, args, pickler.copies))
         except MemoryError:
             raise
         except Exception as error:
             message = f"cannot pickle the function or an argument: {summary(error)}"
             raise Unpicklable(message) from error
-        if len(self.message) == 2 and len(self.message[1]) < _SMALL:  # A memo never shrinks.
-            _spare.append(pickler)
         self.function = function
+        self.message = wire.framed(*parts)
+        self.copies = pickler.copies
 
     @property
     def needs_cloudpickle(self) -> bool:
-        """To load it, or perhaps to send a copy back."""
-        return self._has_copied or any(b"cloudpickle" in part for part in self.message)
+        """Whether the child has to import cloudpickle to load this call."""
+        return any(b"cloudpickle" in part for part in self.message)
 
 
 class _OutcomeUnpickler(pickle.Unpickler):

@@ -67,7 +67,7 @@ class Server:
 def _load_cloudpickle() -> bool:
     """Not before it is needed: with the modules that it imports, it slows every fork."""
     try:
-        from . import by_value  # noqa: F401
+        from ..protocol import by_value  # noqa: F401
     except Exception:
         return False  # The child tries too, and can tell the caller why it fails.
     _prepare_for_forks()

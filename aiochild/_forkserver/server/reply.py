@@ -6,7 +6,7 @@ from _pickle import Pickler, PicklingError, UnpicklingError, dumps, loads
 from io import BytesIO
 from sys import modules
 
-from ..protocol.errors import reduce_error
+from ..protocol.exceptions import reduce_error
 from ..protocol.outcomes import ERROR, Unpicklable, summary
 
 TYPE_CHECKING = False
@@ -64,9 +64,10 @@ def _dump(value: object, copies: Sequence[object]) -> bytes:
             return file.getvalue()
         except (PicklingError, AttributeError, TypeError):
             pass
-    from . import by_value
+    from ..protocol.by_value import ReplyPickler
 
-    return by_value.dump(value, copies)
+    ReplyPickler(file := BytesIO(), copies).dump(value)
+    return file.getvalue()
 
 
 def dump_value(value: object, copies: Sequence[object] = ()) -> bytes:
