@@ -10,9 +10,7 @@ from .._io.routes import DEVNULL, Routes
 from .._io.stdio import Stdio
 from .._kernel import blocks, fds, identity
 from .._kernel.failure import start_error
-from .._kernel.keeper import KEEPER
-from .._kernel.launch import Launcher
-from .._kernel.local import LOCAL
+from .._kernel.launch import LOCAL, Launcher, check, prepare
 from .._kernel.plan import Plan
 from .._loops.monitor import Monitor
 from .._model import checks
@@ -43,64 +41,60 @@ async def start(
         plan.become(ids)
     if confirm:
         plan.confirm_exec()
-    contain = command.contain
     keeps_terminal = (
         routes.stdin != DEVNULL
-        and contain in ("auto", "tree")
+        and command.contain in ("auto", "tree")
         and routes.terminal_on_stdin() is not None
     )
-    if command.limits is not None:
-        contain = "tree"
-    elif contain == "auto":
-        contain = "process" if keeps_terminal else "group"
-    plan.contain_as(contain, new_group=contain != "process" and not keeps_terminal)
+    plan.contain_as_asked(keeps_terminal=keeps_terminal)
     return launch(monitor, plan, routes, launcher)
 
 
 def check_ahead(command: Command) -> None:
     """Raises now if its limits or its sandbox cannot be had, before an earlier stage starts."""
-    if command.limits is not None or command.sandbox is not None:
-        Plan(command)
+    check(command)
 
 
 def launch(
     monitor: Monitor, plan: Plan, routes: Routes, launcher: Launcher | None = None
 ) -> Lifecycle:
     command = plan.command
-    launcher = launcher or (KEEPER if plan.contain == "tree" else LOCAL)
+    launcher = launcher or LOCAL
+    check(command, launcher)
     variables = None
-    if command._options:
-        launcher.check(command)
-        if command.env is not None or command.extra_env:
-            variables = plan.environment.variables.copy()
+    if command.env is not None or command.extra_env:
+        variables = plan.environment.variables.copy()
     program = plan.program.decode(checks.FS_ENCODING, checks.FS_ERRORS)
     sys.audit("aiochild.spawn", program, command.argv, command.cwd, variables)
     if is_logged := logs.is_wanted():
         plan.confirm_exec()
-    unwired = plan.moves, plan.paths
     while True:
-        stdio, process, lifecycle = Stdio(monitor, routes), None, None
-        with fds.lock:
-            try:
-                stdio.wire(plan)
+        attempt, stdio, process, lifecycle = plan.copy(), Stdio(monitor, routes), None, None
+        try:
+            with fds.lock:
+                stdio.wire(attempt)
+            prepare(attempt)
+            with fds.lock:
                 began = time.monotonic()
-                process = launcher.launch(plan)
+                process = launcher.launch(attempt)
                 stdio.connect(process.pipes)
                 lifecycle = Lifecycle(monitor, command, plan.contain, process, stdio, began)
                 blocks.await_closing()
-                break
-            except BaseException as error:
-                if lifecycle is not None:  # A signal handler raised.
-                    lifecycle.end_now()
-                    raise
-                stdio.close()
-                if process is not None:
-                    process.abandon()
-                if not isinstance(error, OSError):
-                    raise
+            break
+        except BaseException as error:
+            if lifecycle is not None:  # A signal handler raised.
+                lifecycle.end_now()
+                raise
+            stdio.close()
+            if process is not None:
+                process.abandon()
+            if not isinstance(error, OSError):
+                raise
+            with fds.lock:
                 if process is not None or not fds.make_room(error):
                     raise _explained(error, plan) from None
-        plan.moves, plan.paths = unwired
+        finally:
+            attempt.close_handed()
     if is_logged:
         lifecycle.observe(logs.Narrator())
     return lifecycle

@@ -11,50 +11,28 @@ import os
 from typing import Any
 
 from . import fds, lanes
-from .failure import Report, read_report
-from .native import ffi, lib
-from .plan import Plan
+from .failure import read_report
+from .native import lib
+from .plan import Plan, Report
 
-_USUAL_CAPACITY = 60 * 1024
+_USUAL_CAPACITY = 256 * 1024  # Only the pages that a plan touches take memory.
 _SPARES = 32
 
-
-def _word(*member: str) -> int:
-    return int(ffi.offsetof("struct ac_block", *member)) // 4
-
-
-# A block's header is read as an array of words, which is much quicker than by name.
-_SHARING, _RECEIVED, _STEP = _word("sharing"), _word("received"), _word("report", "step")
-_HOLDING, _LANE_STATE = _word("holding"), _word("lane_state")
-LAUNCHED = slice(_word("pid"), _word("refused") + 1)  # what `ac_launch` leaves for its caller
-
-_spare: list[tuple[Any, memoryview]] = []
+_spare: list[Any] = []
 _in_use: dict[Block, None] = {}
-
-
-def _new(capacity: int) -> tuple[Any, memoryview]:
-    if not (memory := lib.ac_block_new(capacity)):
-        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
-    return memory, memoryview(ffi.buffer(memory)).cast("i")
 
 
 class Block:
     """Holds a plan, and perhaps a lane, for one child. It keeps what the child reported."""
 
-    __slots__ = ("_is_usual", "lane", "memory", "report", "words")
-
     def __init__(self, plan: Plan) -> None:
-        data, rest, moves, paths, arguments, variables = plan.parts()
-        load = data, len(data), rest, len(rest), plan.flags, moves, paths, arguments, variables
-        memory, words = usual = _spare.pop() if _spare else _new(_USUAL_CAPACITY)
-        if needed := lib.ac_block_load(memory, *load):
-            _spare.append(usual)
-            memory, words = _new(fds.checked(needed))
-            lib.ac_block_load(memory, *load)
-        for name in plan.fields:
-            setattr(memory.plan, name, plan.fields[name])
-        self.memory: Any = memory
-        self.words, self._is_usual = words, not needed
+        data = plan.encode()
+        capacity = max(lib.ac_block_room(len(data)), _USUAL_CAPACITY)
+        is_usual = capacity == _USUAL_CAPACITY
+        if not (memory := _spare.pop() if _spare and is_usual else lib.ac_block_new(capacity)):
+            raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+        fds.checked(lib.ac_block_load(memory, data, len(data)))
+        self.memory: Any = memory  # a `struct ac_block *`, or None once it is reclaimed
         self.lane: lanes.Lane | None = None
         self.report: Report | None = None
         _in_use[self] = None
@@ -65,23 +43,22 @@ class Block:
 
     def reclaim(self, child_is_dead: bool = False) -> bool:
         """Takes back what the child is done with. True once it has exec'd or died."""
-        memory, words = self.memory, self.words
-        if memory is None:
+        if (memory := self.memory) is None:
             return True
         if child_is_dead:  # An emulator's vfork shares no memory, and so clears nothing.
-            words[_SHARING] = 0
-        sharing = words[_SHARING]
-        if self.lane is not None and (words[_RECEIVED] or not sharing):
+            memory.sharing = 0
+        sharing = memory.sharing
+        if self.lane is not None and (memory.received or not sharing):
             lane, self.lane = self.lane, None
-            lane.release(words[_LANE_STATE], bool(words[_RECEIVED]))
-        if sharing or self.memory is None:  # a finalizer may have come through meanwhile
+            lane.release(memory.lane_state, bool(memory.received))
+        if sharing or self.memory is None:  # A finalizer may have reclaimed it meanwhile.
             return not sharing
         self.memory = None
         del _in_use[self]
-        if words[_STEP]:
+        if memory.report.step:
             self.report = read_report(memory.report)
-        if self._is_usual and len(_spare) < _SPARES:
-            _spare.append((memory, words))
+        if memory.capacity == _USUAL_CAPACITY and len(_spare) < _SPARES:
+            _spare.append(memory)
         else:
             lib.ac_block_free(memory)
         return True
@@ -92,11 +69,11 @@ def await_closing() -> None:
 
     Call it before the host's code runs again, but late: by then there is rarely any wait.
     """
-    if (block := next(reversed(_in_use), None)) is not None:
-        words = block.words
-        # With a lane it is on our own table, and has no copies yet.
-        if words[_HOLDING] and words[_LANE_STATE] != lib.AC_LANE_LOADED and block.memory:
-            lib.ac_await_closing(block.memory)
+    block = next(reversed(_in_use), None)
+    memory = None if block is None else block.memory
+    # With a lane the child is on our own table, and has no copies yet.
+    if memory is not None and memory.holding and memory.lane_state != lib.AC_LANE_LOADED:
+        lib.ac_await_closing(memory)
 
 
 def reclaim_all() -> None:

@@ -24,6 +24,9 @@ class Single(Containment):
     def signal(self, number: int) -> None:
         self._check(self._child.signal(number))
 
+    def signal_leader(self, number: int) -> None:
+        self._check(self._child.signal(number))
+
     def _check(self, error: int) -> None:
         if error and error != errno.ESRCH:
             raise OSError(error, f"{os.strerror(error)} (cannot signal process {self._child.pid})")

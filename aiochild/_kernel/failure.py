@@ -5,10 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import resource
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from .native import KEEPER, ffi, lib
-from .plan import Plan
+from .native import ffi, lib
+from .plan import Plan, Report
 
 Culprit: TypeAlias = Literal["program", "cwd", "other"]
 
@@ -32,25 +32,9 @@ _STEPS = {
     lib.AC_STEP_GROUP: "cannot set the process group or session",
     lib.AC_STEP_TERMINAL: "cannot take the controlling terminal",
     lib.AC_STEP_NICE: "cannot set nice",
-    lib.AC_STEP_LANDLOCK: "cannot apply the sandbox with Landlock",
-    lib.AC_STEP_PRIVILEGES: "cannot give up privileges for the sandbox",
-    lib.AC_STEP_FILTER: "cannot install the sandbox's seccomp filter",
-    lib.AC_STEP_THREADS: "sandbox needs /proc to show that no at-fork handler started a thread",
     lib.AC_STEP_SIGNALS: "cannot reset the signals",
-    lib.AC_STEP_SUBREAPER: "contain='tree' needs a subreaper, which is refused here",
-    lib.AC_STEP_KEEPER: "cannot set up the keeper for contain='tree'",
     lib.AC_STEP_FORK: "cannot create the process",
 }
-_RULES = {lib.AC_RULE_WRITE: "sandbox.write", lib.AC_RULE_READ: "sandbox.read"}
-
-
-class Report(NamedTuple):
-    """A copy of `struct ac_report`."""
-
-    step: int
-    error: int
-    position: int
-    detail: bytes
 
 
 def read_report(report: Any) -> Report:
@@ -70,16 +54,13 @@ def explain(report: Report, plan: Plan) -> tuple[OSError, Culprit]:
 
 
 def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
+    for explainer in plan.explainers:
+        if (blame := explainer(report, plan)) is not None:
+            return blame
     step, program = report.step, os.fsdecode(plan.program)
-    if step == lib.AC_STEP_HAND_OVER:
-        purpose = "contain='tree'" if plan.contain == "tree" else "a change of user or group"
-        return f"cannot execute the keeper for {purpose}", KEEPER
     if step == lib.AC_STEP_EXEC:
         if report.error == errno.ENOENT and "/" not in program:
             return "cannot find the program in PATH", program
-        sandbox = plan.command.sandbox
-        if report.error == errno.EACCES and sandbox is not None and sandbox.read is not None:
-            return "cannot execute the program; sandbox.read must cover it, and any #!", program
         return "cannot execute the program", program
     if step == lib.AC_STEP_INTERPRETER:
         if not report.detail:
@@ -89,31 +70,31 @@ def _blame(report: Report, plan: Plan) -> tuple[str, str | bytes]:
     if step == lib.AC_STEP_CHDIR:
         return "cannot enter the working directory, cwd", plan.cwd
     if step == lib.AC_STEP_OPEN:
-        *earlier, move = plan.listed_moves()[: report.position + 1]
+        *earlier, move = plan.moves[: report.position + 1]
         path = plan.paths[sum(each.source == lib.AC_FROM_PATH for each in earlier)]
         return f"cannot open the file for {_STREAMS[move.target]}", path
     if step == lib.AC_STEP_DESCRIPTOR:
-        return f"cannot set up descriptor {plan.listed_moves()[report.position].target}", program
-    if step == lib.AC_STEP_LIMIT:
-        number = plan.limits[report.position][0]
+        return f"cannot set up descriptor {plan.moves[report.position].target}", program
+    if step == lib.AC_STEP_RLIMIT:
+        number = report.position
         known = (n for n, v in vars(resource).items() if n.startswith("RLIMIT_") and v == number)
         return "cannot set the limit", next(known, f"resource {number}")
+    uid, gid, groups = plan.identity or (None, None, None)
+    if step == lib.AC_STEP_GROUPS and uid is None:
+        return "cannot set groups", str(list(groups or ()))
     if step == lib.AC_STEP_GROUPS:
-        what = "cannot set the groups of the user" if "uid" in plan.fields else "cannot set groups"
-        return what, str(plan.fields.get("uid", list(plan.groups)))
+        return "cannot set the groups of the user", str(uid)
     if step == lib.AC_STEP_GID:
-        return "cannot change to the group", str(plan.fields["gid"])
+        return "cannot change to the group", str(gid)
     if step == lib.AC_STEP_UID:
-        return "cannot change to the user", str(plan.fields["uid"])
-    if step == lib.AC_STEP_LANDLOCK and report.error == errno.E2BIG:
-        return f"{_STEPS[step]}; at most 16 can nest", program
-    if step == lib.AC_STEP_RULE:
-        rule = plan.rules[report.position]
-        return f"cannot allow a path of {_RULES.get(rule[0], 'the sandbox')}", rule[1:]
-    if step == lib.AC_STEP_CGROUP:
-        from .cgroup import blame
-
-        return blame(report.position, report.error, plan.cgroup)
+        return "cannot change to the user", str(uid)
+    reason = plan.keeper_reason or "a change of user or group"
+    if step == lib.AC_STEP_HAND_OVER:
+        return f"cannot execute the keeper for {reason}", plan.keeper_program
+    if step == lib.AC_STEP_SUBREAPER:
+        return f"{reason} needs a subreaper, which is refused here", program
     if step == lib.AC_STEP_PROC:
-        return "contain='tree' needs /proc, mounted for this PID namespace", "/proc"
+        return f"{reason} needs /proc, mounted for this PID namespace", "/proc"
+    if step == lib.AC_STEP_KEEPER:
+        return f"cannot set up the keeper for {reason}", program
     return _STEPS[step], program

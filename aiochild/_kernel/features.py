@@ -10,7 +10,7 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 from . import environment, fds, procfs
-from .native import KEEPER, lib
+from .native import KEEPER_PATH, lib
 
 Backend: TypeAlias = Literal["clone3", "clone", "vfork"]
 
@@ -100,7 +100,7 @@ def has_tether() -> bool:
 @cache
 def block_shows_exec() -> bool:
     """Whether a child's block alone tells us of its exec, with no pipe."""
-    return bool(_probe(lib.ac_probe_exec, os.fsencode(KEEPER)))
+    return bool(_probe(lib.ac_probe_exec, os.fsencode(KEEPER_PATH)))
 
 
 def current_backend(ours: environment.Environment | None = None) -> Backend:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import errno
 import os
 import signal
@@ -10,16 +9,15 @@ from collections.abc import Callable
 from functools import partial
 
 from .._model.command import Command
-from . import environment, fds, features, procfs, sockets
+from . import environment, fds, features, procfs, sandbox, sockets
 from .launch import ENGINE_OPTIONS, Launcher
-from .native import ffi, lib
+from .native import lib, pack
 from .plan import Plan
 from .process import STARTING, Process
 from .remote import Delegated, RemoteProcess, open_pipes
 from .tether import tie_to_thread
 
 _MOST_PASSED = 240  # The rest of what one message can carry is for our own.
-_HEADER = ffi.typeof("struct ac_call *")
 _REASONS = {
     "executable": "the child runs a function",
     "limits": "they need a keeper, and its children have none; use rlimits",
@@ -42,7 +40,7 @@ class ForkLauncher(Launcher):
 
     name = "a fork server"
     options = ENGINE_OPTIONS | {"cwd", "env", "extra_env", "pass_fds", "umask", "nice", "rlimits"}
-    options |= {"sandbox"}
+    options |= sandbox.OPTIONS
 
     def __init__(
         self,
@@ -74,6 +72,8 @@ class ForkLauncher(Launcher):
         return TypeError(f"{refusal}: {_REASONS[option]}") if option in _REASONS else refusal
 
     def launch(self, plan: Plan) -> ForkedProcess:
+        if plan.keeper_reason:
+            raise ValueError(f"{plan.keeper_reason} needs a keeper, which a fork server lacks")
         wants_pidfd = features.current_backend() != "vfork"
         _add_inherited_streams(plan)
         channel, servers_end = fds.socket_pair()
@@ -147,13 +147,11 @@ def stream_pair() -> tuple[fds.Fd, fds.Fd]:
 
 
 def encode(plan: Plan, *, has_directory: bool = False, wants_pidfd: bool = False) -> bytes:
-    """A `struct ac_call` and the plan's data, but for the environment, which Python has to set."""
-    bare = copy.copy(plan)
+    """A `struct ac_call` and a plan, but for the environment, which Python has to set."""
+    bare = plan.copy()
     bare.environment = environment.EMPTY
-    data, members = bare.encode()
-    members.update(data_size=len(data), pgid=os.getpgrp())
-    header = {"has_directory": has_directory, "wants_pidfd": wants_pidfd, "plan": members}
-    return bytes(ffi.buffer(ffi.new(_HEADER, header))) + data
+    call = pack("ac_call", has_directory=has_directory, wants_pidfd=wants_pidfd, group=os.getpgrp())
+    return call + bare.encode()
 
 
 def _add_inherited_streams(plan: Plan) -> None:

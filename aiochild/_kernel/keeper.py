@@ -1,4 +1,4 @@
-"""contain="tree": the child runs under the keeper of native/keeper/."""
+"""A child that runs under the keeper of native/keeper/, because its plan needs one."""
 
 from __future__ import annotations
 
@@ -9,9 +9,8 @@ from typing import Any
 
 from .._model.outcome import TreeLimit
 from .._model.status import Usage
-from . import fds, features, procfs, tether
-from .launch import Launcher
-from .local import LOCAL, LocalProcess
+from . import fds, local, procfs, tether
+from .local import LocalProcess
 from .native import lib
 from .plan import Plan
 from .process import EXITED, STARTING, at_least, read_usage
@@ -27,30 +26,23 @@ _BREACHES: dict[int, TreeLimit] = {
 }
 
 
-class KeeperLauncher(Launcher):
-    name = "contain='tree'"
-    options = LOCAL.options | {"limits"}
-
-    def launch(self, plan: Plan) -> KeptProcess:
-        channel, keepers_end = fds.socket_pair()
-        try:
-            is_awaited = bool(plan.flags & lib.AC_CONFIRM)
-            plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
-            if plan.cgroup and features.current_backend() == "clone3":
-                plan.fields["watch"] |= lib.AC_WATCH_BY_CLONE3
-            plan.move(keepers_end.number, lib.AC_CHANNEL)
-            process = KeptProcess(plan, channel, LOCAL.launch(plan), is_awaited)
-        except BaseException:
-            channel.close()
-            raise
-        finally:
-            keepers_end.close()
-        if plan.flags & lib.AC_TETHER:
-            tether.tie_to_thread(process)
-        return process
-
-
-KEEPER = KeeperLauncher()
+def start(plan: Plan) -> KeptProcess:
+    """Starts a keeper, which starts the child. It needs `fds.lock`."""
+    channel, keepers_end = fds.socket_pair()
+    try:
+        is_awaited = bool(plan.flags & lib.AC_CONFIRM)
+        plan = plan.copy()
+        plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
+        plan.hand(keepers_end, lib.AC_CHANNEL)
+        process = KeptProcess(plan, channel, local.start(plan), is_awaited)
+    except BaseException:
+        channel.close()
+        raise
+    finally:
+        keepers_end.close()
+    if plan.flags & lib.AC_TETHER:
+        tether.tie_to_thread(process)
+    return process
 
 
 class KeptProcess(RemoteProcess):
@@ -64,7 +56,8 @@ class KeptProcess(RemoteProcess):
         self.pid = keeper.pid  # until the child's is known
         self.pipes = keeper.pipes
         self._keeper = keeper
-        self._has_limits, self._cgroup = plan.command.limits is not None, plan.cgroup
+        self._has_limits = plan.command.limits is not None
+        self._cleanups = plan.cleanups
         if not is_awaited:
             self.first_look = _FIRST_LOOK
 
@@ -104,11 +97,7 @@ class KeptProcess(RemoteProcess):
     def _is_gone(self) -> bool:
         if self._keeper.state < EXITED or not super()._is_gone():
             return False
-        if self._cgroup and self.loss is not None:
-            from .cgroup import clear_away
-
-            return clear_away(self._cgroup)
-        return True
+        return self.loss is None or all(clean_up() for clean_up in self._cleanups)
 
     def close(self) -> None:
         super().close()

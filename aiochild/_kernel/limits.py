@@ -1,30 +1,54 @@
-"""Turns `Limits` into the keeper's orders. native/keeper/limits.c carries them out."""
+"""Turns `Limits` into records of the plan. native/keeper/limits.c carries them out."""
 
 from __future__ import annotations
 
 import math
 import os
+from functools import partial
 
+from .._model.command import Command
 from .._model.limits import Limits
-from . import cgroup
-from .native import lib
+from . import cgroup, features
+from .native import lib, pack
+from .plan import Plan, Report
 
+# What a launcher declares, if it can give its child a keeper.
+OPTIONS = frozenset(
+    {"limits", "limits.memory", "limits.processes", "limits.cpu_time", "limits.cgroup"}
+)
 _MOST_PROCESSES = 2**22  # There are no more pids.
 _MOST_SECONDS = 2**40
 _PAGE_SIZE = os.sysconf("SC_PAGESIZE")
 
 
-def orders(limits: Limits) -> tuple[dict[str, int], bytes]:
-    """The members of `struct ac_plan`, and the path of a cgroup to make, or none."""
-    path = b""
+def check(command: Command) -> None:
+    """Raises if the command's limits cannot be enforced."""
+    limits = command.limits
+    if command.contain not in ("auto", "tree"):
+        raise ValueError(f"limits count the whole tree, so contain cannot be {command.contain!r}")
+    if limits is not None and limits.cgroup is not None:
+        cgroup.require_folder(os.fsdecode(limits.cgroup), limits)
+
+
+def add_to(plan: Plan, limits: Limits) -> None:
+    plan.need_keeper("limits")
+    body = pack(
+        "ac_limits",
+        max_memory=limits.memory or 0,
+        max_processes=min(limits.processes or 0, _MOST_PROCESSES),
+        max_cpu_us=math.ceil(min(limits.cpu_time or 0, _MOST_SECONDS) * 1e6),
+        page_size=_PAGE_SIZE,
+        has_clone3=features.current_backend() == "clone3",
+    )
+    plan.add(lib.AC_RECORD_LIMITS, body)
     if limits.cgroup is not None:
-        cgroup.require_folder(folder := os.fsdecode(limits.cgroup), limits)
-        path = cgroup.new_path(folder)
-    fields = {
-        "watch": lib.AC_WATCH | (lib.AC_WATCH_CGROUP if path else 0),
-        "page_size": _PAGE_SIZE,
-        "max_memory": limits.memory or 0,
-        "max_processes": min(limits.processes or 0, _MOST_PROCESSES),
-        "max_cpu_us": math.ceil(min(limits.cpu_time or 0, _MOST_SECONDS) * 1e6),
-    }
-    return fields, path
+        path = cgroup.new_path(os.fsdecode(limits.cgroup))
+        plan.add(lib.AC_RECORD_CGROUP, path)
+        plan.explainers += (_explain,)
+        plan.cleanups += (partial(cgroup.clear_away, path),)
+
+
+def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:
+    if report.step != lib.AC_STEP_CGROUP:
+        return None
+    return cgroup.blame(report.position, report.error, plan.bodies(lib.AC_RECORD_CGROUP)[0])

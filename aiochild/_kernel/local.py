@@ -4,40 +4,31 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import Any
 
-from . import blocks, fds, features, identity, lanes, tether
+from . import blocks, fds, features, lanes, tether
 from .containment import Group, PinnedGroup, Single
 from .failure import read_report
-from .launch import ENGINE_OPTIONS, Launcher
 from .native import ffi, lib
-from .plan import STEPS, Plan
+from .plan import Plan
 from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Process
 from .reaping import OwnChild
 
 _BACKENDS = {"clone3": lib.AC_CLONE3, "clone": lib.AC_CLONE, "vfork": lib.AC_VFORK}
-_NO_LANE = ffi.NULL
 
 # Held, so that a collector that takes a whole loop cannot close their descriptors first.
 _live: set[LocalProcess] = set()
 fds.after_fork.append(_live.clear)
 
 
-class LocalLauncher(Launcher):
-    name = "a child process"
-    options = ENGINE_OPTIONS | identity.OPTIONS | (frozenset(STEPS) - {"limits"})
-
-    def launch(self, plan: Plan) -> LocalProcess:
-        """Returns just after the clone, long before the exec."""
-        if _live:
-            blocks.reclaim_all()
-        while True:
-            backend = features.current_backend(plan.inherited)
-            if (process := _launch_on(backend, plan)) is not None:
-                return process
-            features.give_up_on(backend)
-
-
-LOCAL = LocalLauncher()
+def start(plan: Plan) -> LocalProcess:
+    """Returns just after the clone, long before the exec. It needs `fds.lock`."""
+    blocks.reclaim_all()
+    while True:
+        backend = features.current_backend(plan.inherited)
+        if (process := _launch_on(backend, plan)) is not None:
+            return process
+        features.give_up_on(backend)
 
 
 class Burst:
@@ -59,30 +50,30 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     """Returns None if the kernel refuses this backend."""
     has_pidfd = backend != "vfork"
     kind = Single
-    if plan.contain == "group":
+    if plan.contain == "group" and not plan.flags & lib.AC_KEPT:
         kind = Group if has_pidfd and features.has_group_signal() else PinnedGroup
     if has_pidfd and not features.block_shows_exec():
         plan.confirm_exec()
     block = blocks.Block(plan)
-    process = result = None
+    process: LocalProcess | None = None
+    result: Any = None
     try:
-        lane = block.lane = (
-            lanes.take(len(_live)) if has_pidfd and (_live or lanes.free or lanes.bursts) else None
-        )
-        result = lib.ac_launch(
-            block.memory, _BACKENDS[backend], _NO_LANE if lane is None else lane.ends
-        )
+        lane = block.lane = lanes.take(len(_live)) if has_pidfd else None
+        ends = ffi.NULL if lane is None else lane.ends
+        result = lib.ac_launch(block.memory, _BACKENDS[backend], ends)
     finally:
         # The block knows whether there is a child, even if a signal handler has just raised.
-        launched = block.words[blocks.LAUNCHED].tolist()
-        if not launched[0]:  # the pid
+        was_refused = block.memory.refused
+        if not block.memory.pid:
             block.reclaim()
         else:
-            process = LocalProcess(plan, block, kind, launched)
+            process = LocalProcess(plan, block, kind)
             if result is None:
                 process.abandon()
     if process is None:
-        return None if launched[-1] else fds.checked(result)  # type: ignore[return-value]
+        if not was_refused:
+            fds.checked(result)
+        return None
     if not has_pidfd and plan.flags & lib.AC_TETHER and not plan.flags & lib.AC_KEPT:
         tether.tie_to_thread(process)
     return process
@@ -91,17 +82,14 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
 class LocalProcess(Process):
     containment: Single
 
-    def __init__(
-        self, plan: Plan, block: blocks.Block, kind: type[Single], launched: list[int]
-    ) -> None:
-        pid, exit_fd, pidfd, stdin, stdout, stderr, report, one, other, tether_error, _ = launched
-        waiter = block.memory.waiter if pidfd < 0 else None
-        self._child = OwnChild(pid, fds.Fd(exit_fd, True), waiter)
-        Process.__init__(self, pid, self._child.pidfd)
-        self.pipes = [None if end < 0 else fds.Fd(end) for end in (stdin, stdout, stderr)]
-        self._report_fd = None if report < 0 else fds.Fd(report)
-        self._tether = None if one < 0 else tether.Tether(one, other)
-        if tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
+    def __init__(self, plan: Plan, block: blocks.Block, kind: type[Single]) -> None:
+        launched = block.memory
+        waiter = launched.waiter if launched.pidfd < 0 else None
+        self._child = OwnChild(launched.pid, fds.Fd(launched.exit_fd, True), waiter)
+        super().__init__(launched.pid, self._child.pidfd)
+        *self.pipes, self._report_fd = block.take_pipes()
+        self._tether = None if launched.tether[0] < 0 else tether.Tether(*launched.tether)
+        if launched.tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
             tether.give_one_up()
         self.containment = kind(self._child, self._tether)
         self._plan: Plan | None = plan  # until we know how the exec went

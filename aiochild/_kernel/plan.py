@@ -2,74 +2,112 @@
 
 from __future__ import annotations
 
+import copy
 import os
+import signal
 import struct
 from collections.abc import Callable, Iterable, Mapping
-from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from .. import _model
 from .._model.command import Command
 from .._model.maps import Variables
 from . import environment, fds
 from .identity import Identity
-from .native import KEEPER, lib
+from .native import KEEPER_PATH, lib, pack
 
+_RECORD = struct.Struct("2I")
 _MOVE = struct.Struct("3i")
-_MOVE_SIZE = _MOVE.size
-_COUNTS = ("move_count", "path_count", "argument_count", "variable_count")
-_LIMIT = struct.Struct("3Q").pack
-_SLASH = ord("/")  # `in` finds a number ten times as quickly as it finds bytes.
+_INTEGER = struct.Struct("i")
 _OWN_DESCRIPTORS = (b"/dev/fd/", b"/proc/self/fd/")
-_USUAL: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
-_NEEDS_KEEPER: int = lib.AC_KEPT | lib.AC_SET_IDS
-_OWN_GROUP: int = lib.AC_NEW_GROUP | lib.AC_WHOLE_GROUP
-_CAPTURED = _MOVE.pack(lib.AC_FROM_PATH, 0, os.O_RDWR) + b"".join(
-    [_MOVE.pack(lib.AC_FROM_PIPE, number, 0) for number in (1, 2)]
-)
-
-keeper_path = os.fsencode(KEEPER)
+_CONTAINMENTS = {
+    "": lib.AC_CONTAIN_PROCESS,
+    "process": lib.AC_CONTAIN_PROCESS,
+    "group": lib.AC_CONTAIN_GROUP,
+    "session": lib.AC_CONTAIN_SESSION,
+    "tree": lib.AC_CONTAIN_TREE,
+}
 
 
 class Move(NamedTuple):
-    """A `struct ac_move`."""
+    """A `struct ac_move`: the child's descriptor `target` becomes a copy of our `source`."""
 
     source: int
     target: int
-    detail: int
+    detail: int = 0
+
+
+class Report(NamedTuple):
+    """A `struct ac_report`: the step at which a child failed to start, and the errno."""
+
+    step: int
+    error: int
+    position: int
+    detail: bytes
+
+
+# Says what went wrong and names the file at fault, or gives None for a step that is not its own.
+Explainer: TypeAlias = Callable[[Report, "Plan"], tuple[str, str | bytes] | None]
+# Gets a message from the keeper, and takes over the descriptor that came with it.
+Listener: TypeAlias = Callable[[bytes, fds.Fd | None], object]
 
 
 class Plan:
-    """The Python side of `struct ac_plan`. `STEPS` says what each option adds to it."""
+    """The Python side of native/api/plan.h: flags, descriptors to move, and tagged records.
 
-    cwd = b""
-    limits: tuple[tuple[int, int, int], ...] = ()
-    groups: tuple[int, ...] = ()
-    rules: tuple[bytes, ...] = ()  # of the sandbox
-    cgroup = b""  # for the keeper to make
-    pipe_size = 0
+    The constructor takes in the command's plain options, by the table `STEPS`. The engine then
+    adds the identity, the containment and the streams, and `launch.prepare` adds the limits and
+    the sandbox. No attribute is changed in place, so a `copy` is independent of its original.
+    """
 
     def __init__(self, command: Command, *, sets_pwd: bool = True) -> None:
         self.command = command
         self.program = command._encoded.partition(b"\0")[0]
-        self.flags = _USUAL
-        self.contain = ""  # Nothing stops it but its caller, as under asyncio.
-        self.moves = b""  # packed: see `listed_moves`
-        self.paths: tuple[bytes, ...] = ()  # of the moves that open one
-        self.fields: dict[str, int] = {}  # further members of the struct
         self.environment = self.inherited = environment.inherited()
-        if options := command._options:
-            for name, step in STEPS.items():
-                if name in options:
-                    step(self, options[name])
-            if sets_pwd and self.cwd and command.env is None:
-                self._set_pwd()
+        self.cwd = b""
+        self.identity: Identity | None = None
+        self.flags: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
+        self.contain = ""  # Nothing stops it but its caller, as under asyncio.
+        self.pipe_size = 0
+        self.moves: tuple[Move, ...] = ()
+        self.paths: tuple[bytes, ...] = ()  # of the moves that open one
+        self._handed: tuple[fds.Fd, ...] = ()
+        self.records: tuple[tuple[int, bytes], ...] = ()  # each a tag and a body
+        self.keeper_reason = ""  # the option that needs a keeper, if any does
+        self.keeper_program = KEEPER_PATH
+        self.explainers: tuple[Explainer, ...] = ()
+        self.listeners: tuple[tuple[int, Listener], ...] = ()  # by the kind of message
+        # What the keeper would have cleared away, had it not been killed. Each is called until
+        # it returns True.
+        self.cleanups: tuple[Callable[[], bool], ...] = ()
+        options = command._options
+        for name, step in STEPS.items():
+            if name in options:
+                step(self, options[name])
+        if sets_pwd and self.cwd and command.env is None:
+            self._set_pwd()
 
-    # ---- The options
+    def copy(self) -> Plan:
+        return copy.copy(self)
+
+    # ---- Records
+
+    def add(self, tag: int, *parts: bytes) -> None:
+        """Adds a record whose body is `parts`, joined: usually a `native.pack`, then a path."""
+        self.records += ((tag, b"".join(parts)),)
+
+    def bodies(self, tag: int) -> list[bytes]:
+        """The bodies of the records that were added with this tag, in order."""
+        return [body for each, body in self.records if each == tag]
+
+    def need_keeper(self, reason: str) -> None:
+        """Has the child run under a keeper. `reason` names the option, for error messages."""
+        self.keeper_reason = self.keeper_reason or reason
+
+    # ---- The plain options
 
     def _enter(self, directory: Any) -> None:
-        self.flags |= lib.AC_CHDIR
         self.cwd = os.fsencode(directory)
+        self.add(lib.AC_RECORD_DIRECTORY, self.cwd)
 
     def _replace_environment(self, variables: Variables) -> None:
         self.environment = environment.Environment(variables.strings, variables.block)
@@ -82,7 +120,7 @@ class Plan:
         if extra is None or "PWD" not in extra.strings:
             try:
                 directory: str | None = environment.working_directory(self.cwd)
-            except OSError:  # Ours has been removed.
+            except OSError:  # Our own directory has been removed.
                 directory = None
             self.environment = self.environment.changed(Variables({"PWD": directory}))
 
@@ -96,71 +134,68 @@ class Plan:
             self.move(source, target)
 
     def _set_umask(self, mask: int) -> None:
-        self.flags |= lib.AC_SET_UMASK
-        self.fields["umask"] = mask
+        self.add(lib.AC_RECORD_UMASK, _INTEGER.pack(mask))
 
     def _add_nice(self, increment: int) -> None:
         if increment:
-            self.flags |= lib.AC_SET_NICE
-            self.fields["nice"] = max(-40, min(40, increment))
+            self.add(lib.AC_RECORD_NICE, _INTEGER.pack(max(-40, min(40, increment))))
 
-    def _set_rlimits(self, limits: Mapping[int, Any]) -> None:
-        for resource, limit in limits.items():
+    def _set_rlimits(self, rlimits: Mapping[int, Any]) -> None:
+        for resource, limit in rlimits.items():
             soft, hard = limit if isinstance(limit, tuple) else (limit, limit)
-            self.limits += ((resource, soft % 2**64, hard % 2**64),)
-
-    def _watch_tree(self, limits: _model.Limits) -> None:
-        from .limits import orders
-
-        if (contain := self.command.contain) not in ("auto", "tree"):
-            raise ValueError(f"limits count the whole tree, so contain cannot be {contain!r}")
-        fields, self.cgroup = orders(limits)
-        self.fields.update(fields)
-
-    def _confine(self, sandbox: _model.Sandbox) -> None:
-        from .sandbox import orders
-
-        fields, self.rules = orders(sandbox)
-        self.fields.update(fields)
+            body = pack("ac_rlimit", resource=resource, soft=soft % 2**64, hard=hard % 2**64)
+            self.add(lib.AC_RECORD_RLIMIT, body)
 
     def _outlive_parent(self, _: bool) -> None:
         self.flags &= ~lib.AC_TETHER
 
     def become(self, identity: Identity) -> None:
-        """`user`, `group` and `extra_groups`, once they are looked up."""
-        if identity.groups is not None:
-            self.flags |= lib.AC_SET_GROUPS
-            self.groups = identity.groups
-        if identity.gid is not None:
-            self.flags |= lib.AC_SET_GID
-            self.fields["gid"] = identity.gid
-        if identity.uid is not None:
-            self.flags |= lib.AC_SET_UID
-            self.fields["uid"] = identity.uid
+        """Takes in `user`, `group` and `extra_groups`, once their names are looked up."""
+        self.identity = uid, gid, groups = identity
+        ids = pack(
+            "ac_identity",
+            uid=-1 if uid is None else uid,
+            gid=-1 if gid is None else gid,
+            sets_groups=groups is not None,
+        )
+        self.add(lib.AC_RECORD_IDENTITY, ids, *(struct.pack("I", each) for each in groups or ()))
 
     @property
     def uid(self) -> int | None:
-        return self.fields.get("uid")
+        """The child's user, if that is to change."""
+        return None if self.identity is None else self.identity.uid
 
     # ---- Descriptors
 
     def move(self, source: int, target: int, detail: int = 0) -> None:
-        self.moves += _MOVE.pack(source, target, detail)
+        """Gives the child our descriptor `source` as its `target`."""
+        self.moves += (Move(source, target, detail),)
 
-    def listed_moves(self) -> list[Move]:
-        return list(starmap(Move, _MOVE.iter_unpack(self.moves)))
+    def hand(self, fd: fds.Fd, role: int) -> None:
+        """Gives a descriptor to the keeper and the child's set-up, and not to the program.
+
+        The C side finds it with `ac_handed(block, role)`. The plan takes `fd` over.
+        """
+        self._handed += (fd,)
+        self.move(fd.number, role)
+
+    def close_handed(self) -> None:
+        """Call it once the launch has returned or raised."""
+        for fd in self._handed:
+            fd.close()
 
     def sources(self) -> list[int]:
-        return memoryview(self.moves).cast("i")[::3].tolist()
+        return [move.source for move in self.moves]
 
     def targets(self) -> list[int]:
-        return memoryview(self.moves).cast("i")[1::3].tolist()
+        return [move.target for move in self.moves]
 
     def pipe(self, target: int) -> None:
-        """Our end of it will be in the process's `pipes`."""
+        """Makes a standard stream a new pipe. Our end of it will be in `Process.pipes`."""
         self.move(lib.AC_FROM_PIPE, target, self.pipe_size)
 
     def open(self, path: bytes, target: int, flags: int) -> None:
+        """Has the child open `path` as `target`, so that a slow open does not block us."""
         self.paths += (path,)
         self.move(lib.AC_FROM_PATH, target, flags)
         if path.startswith(_OWN_DESCRIPTORS):  # as a shell's <(...) gives
@@ -170,9 +205,9 @@ class Plan:
                 self.move(int(number), lib.AC_HOLD)
 
     def capture_output(self) -> None:
-        """The usual streams: /dev/null, and two pipes."""
-        self.paths += (b"/dev/null",)
-        self.moves += _CAPTURED
+        self.open(b"/dev/null", 0, os.O_RDWR)
+        self.pipe(1)
+        self.pipe(2)
 
     def join_stderr_to_stdout(self) -> None:
         self.move(lib.AC_FROM_STDOUT, 2)
@@ -180,35 +215,51 @@ class Plan:
     def keep_inheritable_descriptors(self) -> None:
         self.flags &= ~lib.AC_CLOSE_OTHERS
 
-    # ---- Its group, and its signals
+    # ---- The child's group, and its signals
+
+    def contain_as_asked(self, *, keeps_terminal: bool) -> None:
+        """Settles the command's `contain`.
+
+        With `keeps_terminal` the child stays in our process group, so that it may read our
+        terminal. An explicit `contain="group"` overrides that.
+        """
+        command = self.command
+        contain: str = command.contain
+        if contain == "auto" and command.limits is not None:
+            contain = "tree"
+        elif contain == "auto":
+            contain = "process" if keeps_terminal else "group"
+        stays = contain == "process" or (keeps_terminal and contain != "group")
+        self.contain_as(contain, new_group=not stays)
 
     def contain_as(self, contain: str, *, new_group: bool) -> None:
-        """With `new_group` it leads a session too, if we have a controlling terminal."""
+        """With `new_group` the child leads a session too, if we have a controlling terminal."""
         self.contain = contain
         if new_group:
-            self.flags |= _OWN_GROUP
-        elif contain == "group":
-            self.flags |= lib.AC_WHOLE_GROUP
+            self.flags |= lib.AC_NEW_GROUP
+        if contain == "tree":
+            is_implied = self.command.contain == "auto" and self.command.limits is not None
+            self.need_keeper("limits" if is_implied else "contain='tree'")
 
     def lead_session(self, *, with_terminal: bool = False) -> None:
-        """The terminal is descriptor 0."""
+        """With `with_terminal`, descriptor 0 becomes the session's controlling terminal."""
         self.flags |= lib.AC_NEW_SESSION | (lib.AC_TERMINAL if with_terminal else 0)
 
     def join_group(self, group: int) -> None:
-        """0 is a new one, in our session."""
-        self.flags |= lib.AC_JOIN_GROUP
-        self.fields["pgid"] = group
+        """Puts the child in a process group of our session. 0 makes a new one."""
+        self.add(lib.AC_RECORD_JOIN_GROUP, _INTEGER.pack(group))
 
     @property
     def stays_in_our_group(self) -> bool:
-        return not self.flags & (lib.AC_NEW_GROUP | lib.AC_NEW_SESSION | lib.AC_JOIN_GROUP)
+        leads = self.flags & (lib.AC_NEW_GROUP | lib.AC_NEW_SESSION)
+        return not leads and not self.bodies(lib.AC_RECORD_JOIN_GROUP)
 
     def inherit_signals(self, *, mask: Iterable[int] | None, ignored: Iterable[int]) -> None:
         """No `mask` means this thread's. Those in `ignored` stay ignored if they are now."""
         if mask is None:
-            self.flags |= lib.AC_INHERIT_MASK
-        self.fields["signal_mask"] = sum([1 << number - 1 for number in mask or ()])
-        self.fields["keep_ignored"] = sum([1 << number - 1 for number in ignored])
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        body = pack("ac_signals", mask=_bits(mask), keep_ignored=_bits(ignored))
+        self.add(lib.AC_RECORD_SIGNALS, body)
 
     def confirm_exec(self) -> None:
         """Asks for an event at the exec. Otherwise a failure shows at the exit that follows."""
@@ -216,34 +267,33 @@ class Plan:
 
     # ---- For the C core
 
-    def parts(self) -> tuple[bytes, bytes, int, int, int, int]:
-        """The data in the order that api.h gives: up to the environment, and from there on.
-
-        Then come the counts of its moves, paths, arguments and variables.
-        """
-        variables, program, command, data = self.environment, self.program, self.command, self.moves
-        search = variables.search if program and _SLASH not in program else b""
-        if self.limits or self.groups:
-            groups = struct.pack(f"{len(self.groups)}I", *self.groups)
-            data = b"".join([*starmap(_LIMIT, self.limits), data, groups])
-            self.fields.update(limit_count=len(self.limits), group_count=len(self.groups))
-        paths = self.paths + self.rules + ((self.cgroup,) if self.cgroup else ())
-        data = b"\0".join((data + program, search, self.cwd, *paths, command._encoded, b""))
-        rest = variables.block
-        if self.flags & _NEEDS_KEEPER:
-            self.fields["keeper_at"] = len(data) + len(rest)
-            rest += keeper_path + b"\0"
-        moves = len(self.moves) // _MOVE_SIZE
-        return data, rest, moves, len(self.paths), len(command.argv), len(variables.variables)
-
-    def encode(self) -> tuple[bytes, dict[str, int]]:
-        """For another process: the data, and the members of the header."""
-        data, rest, *counts = self.parts()
-        members = dict(zip(_COUNTS, counts, strict=True))
-        return data + rest, {"flags": self.flags, **members, **self.fields}
+    def encode(self) -> bytes:
+        """A `struct ac_plan` and its records, for this process or another to carry out."""
+        records = [
+            (lib.AC_RECORD_MOVES, b"".join([_MOVE.pack(*move) for move in self.moves])),
+            (lib.AC_RECORD_PROGRAM, self.program),
+            (lib.AC_RECORD_ARGUMENTS, self.command._encoded + b"\0"),
+            (lib.AC_RECORD_ENVIRONMENT, self.environment.block),
+            *[(lib.AC_RECORD_PATH, path) for path in self.paths],
+            *self.records,
+        ]
+        if self.program and b"/" not in self.program:
+            records.append((lib.AC_RECORD_SEARCH, self.environment.search))
+        if self.keeper_reason or self.identity is not None:
+            records.append((lib.AC_RECORD_KEEPER, os.fsencode(self.keeper_program)))
+        pieces: list[bytes] = []
+        for tag, body in records:
+            pieces += _RECORD.pack(tag, len(body)), body, bytes(8 - len(body) % 8)
+        data = b"".join(pieces)
+        contain = _CONTAINMENTS[self.contain]
+        return pack("ac_plan", size=len(data), flags=self.flags, contain=contain) + data
 
 
-# In order. An option that is not here is the engine's, or is looked up first: see `become`.
+def _bits(signals: Iterable[int]) -> int:
+    return sum(1 << number - 1 for number in signals)
+
+
+# The options of `Command` that a plan takes in by itself, in order.
 STEPS: dict[str, Callable[[Plan, Any], None]] = {
     "cwd": Plan._enter,
     "env": Plan._replace_environment,
@@ -253,7 +303,5 @@ STEPS: dict[str, Callable[[Plan, Any], None]] = {
     "umask": Plan._set_umask,
     "nice": Plan._add_nice,
     "rlimits": Plan._set_rlimits,
-    "limits": Plan._watch_tree,
-    "sandbox": Plan._confine,
     "die_with_parent": Plan._outlive_parent,
 }

@@ -10,14 +10,15 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from .._model.outcome import Loss, TreeLimit
 from .._model.sandbox import Action, Denial
 from .._model.status import ExitStatus, Usage, assemble
 from . import fds, procfs
-from .failure import Culprit, Report, explain
-from .plan import Plan
+from .failure import Culprit, explain
+from .plan import Plan, Report
 
 KILL_PATIENCE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
 MOST_DENIALS = 100
@@ -42,6 +43,10 @@ class Containment(ABC):
     @abstractmethod
     def signal(self, number: int) -> None:
         """Raises `OSError` if we are not allowed to."""
+
+    @abstractmethod
+    def signal_leader(self, number: int) -> None:
+        """Signals the child alone. Once the child has exited, does nothing."""
 
     @abstractmethod
     def is_empty(self) -> bool:
@@ -107,6 +112,13 @@ class Process(ABC):
 
     def signal(self, number: int) -> None:
         """Signals all that is contained. It is harmless after the end, and in a forked copy."""
+        self._send(self.containment.signal, number)
+
+    def signal_leader(self, number: int) -> None:
+        """As `signal`, but for the child alone, whatever the containment or the backend."""
+        self._send(self.containment.signal_leader, number)
+
+    def _send(self, send: Callable[[int], None], number: int) -> None:
         if self.owner != os.getpid():
             return
         with fds.lock:
@@ -116,7 +128,7 @@ class Process(ABC):
                 # Before Linux 5.16, a core dump takes with it all who share the memory.
                 number = number and signal.SIGKILL
             if self.state < EMPTY:
-                self.containment.signal(number)
+                send(number)
 
     def kill(self) -> None:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import signal
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,11 @@ from .._model.outcome import Loss
 from .._model.status import ExitStatus, from_wait_status
 from . import blocks, fds, procfs
 from .failure import read_report
-from .native import ffi, lib
-from .plan import Plan
+from .native import ffi, lib, unpack
+from .plan import Move, Plan
 from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Containment, Process, read_usage
 
-_MESSAGE = ffi.typeof("struct ac_message *")
-_MESSAGE_SIZE = ffi.sizeof("struct ac_message")
+_OWN_MESSAGES = range(lib.AC_STARTED, lib.AC_USAGE + 1)  # Each is a `struct ac_message`.
 
 
 class Delegated(Containment):
@@ -42,14 +42,23 @@ class Delegated(Containment):
         self._members = members
 
     def signal(self, number: int) -> None:
-        if not self.is_listening or not number:
-            return
-        result = 0 if self._was_killed else lib.ac_request_signal(self.channel.number, number)
-        if result >= 0 and number == signal.SIGKILL:  # One is enough: the parent repeats it.
-            self._was_killed = True
-        self._wake_parent()
-        if result == -errno.EAGAIN:
-            raise BlockingIOError(errno.EAGAIN, "the child's parent is not taking more signals")
+        if number and not self._was_killed:
+            self.request(lib.AC_REQUEST_SIGNAL, number)
+            self._was_killed = number == signal.SIGKILL  # One is enough: the parent repeats it.
+        elif number and self.is_listening:
+            self._wake_parent()
+
+    def signal_leader(self, number: int) -> None:
+        if number and not self._was_killed:
+            self.request(lib.AC_REQUEST_SIGNAL_LEADER, number)
+
+    def request(self, kind: int, value: int = 0) -> None:
+        """Sends a `struct ac_request`, unless the parent is gone. It needs `fds.lock`."""
+        if self.is_listening:
+            result = lib.ac_request(self.channel.number, kind, value)
+            self._wake_parent()
+            if result == -errno.EAGAIN:
+                raise BlockingIOError(errno.EAGAIN, "the child's parent is not taking more signals")
 
     def is_empty(self) -> bool:
         return not self.is_listening
@@ -67,6 +76,7 @@ class RemoteProcess(Process):
         super().__init__(0, None)
         self.containment = containment
         self._plan: Plan | None = plan  # until we know how the start went
+        self._listeners = dict(plan.listeners)
         self._parent = parent
         self._wants_pidfd = wants_pidfd
 
@@ -87,25 +97,32 @@ class RemoteProcess(Process):
 
     def _listen(self) -> bool:
         news, containment = False, self.containment
-        message, pidfd = ffi.new(_MESSAGE), ffi.new("int *")
+        packet, number = ffi.new("char[]", lib.AC_PACKET_CAPACITY), ffi.new("int *")
         while containment.is_listening and containment.channel.number >= 0:
-            size = lib.ac_message_receive(containment.channel.number, message, pidfd)
+            size = lib.ac_message_receive(containment.channel.number, packet, number)
             if size == -errno.EAGAIN:
                 return news
             news = True
-            if pidfd[0] >= 0:
-                received = fds.Fd(pidfd[0], precious=True)
-                if self._wants_pidfd and self.pidfd is None:
-                    self.pidfd = received
-                else:
-                    received.close()
-            if size == _MESSAGE_SIZE:
-                self._hear(message)
+            if size > 0:
+                attached = None if number[0] < 0 else fds.Fd(number[0], precious=True)
+                self._receive(ffi.buffer(packet, size)[:], attached)
             else:
                 self._lose_parent()
         if containment.is_listening and self.owner == os.getpid():
             self._lose_parent()  # The collector took the channel, which ends the child.
         return news
+
+    def _receive(self, packet: bytes, attached: fds.Fd | None) -> None:
+        kind = int.from_bytes(packet[:4], sys.byteorder)
+        if kind in self._listeners:
+            self._listeners[kind](packet, attached)
+            return
+        if kind == lib.AC_STARTED and self._wants_pidfd and self.pidfd is None:
+            self.pidfd = attached
+        elif attached is not None:
+            attached.close()
+        if kind in _OWN_MESSAGES:
+            self._hear(unpack("ac_message", packet))
 
     def _hear(self, message: Any) -> None:
         if message.kind == lib.AC_EXITED:
@@ -158,17 +175,16 @@ def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
     """For a plan that another process carries out. Returns our ends, and the child's to send."""
     if lib.AC_FROM_PIPE not in plan.sources():
         return [None] * 3, []
-    moves, block = plan.listed_moves(), blocks.Block(plan)
+    block = blocks.Block(plan)
     try:
         if (result := lib.ac_open_pipes(block.memory)) < 0:
             lib.ac_close_pipes(block.memory, True)
             fds.checked(result)
         childs = list(block.memory.childs_ends)
-        plan.moves = b""
-        for move in moves:
-            plan.move(
-                *(childs[move.target], move.target) if move.source == lib.AC_FROM_PIPE else move
-            )
+        plan.moves = tuple(
+            Move(childs[move.target], move.target) if move.source == lib.AC_FROM_PIPE else move
+            for move in plan.moves
+        )
         return block.take_pipes()[:3], [fds.Fd(number) for number in childs if number >= 0]
     finally:
         block.reclaim()

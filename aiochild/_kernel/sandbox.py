@@ -6,9 +6,17 @@ import errno
 import functools
 import os
 
+from .._model.command import Command
 from .._model.sandbox import Sandbox
 from .features import landlock_abi
-from .native import lib
+from .native import lib, pack
+from .plan import Plan, Report
+
+# What a launcher declares, if its child can enter a sandbox.
+OPTIONS = frozenset({"sandbox"}).union(
+    f"sandbox.{field}"
+    for field in ("write", "read", "network", "read_only", "hide", "private", "audit")
+)
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _SHARED_MEMORY = "/dev/shm"  # POSIX semaphores are files there, and multiprocessing needs them.
@@ -22,14 +30,19 @@ _NAMES_AND_CERTIFICATES = (
     *("/etc/services", "/etc/protocols", "/etc/ssl/certs", "/etc/ssl/cert.pem"),
     *("/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates"),
 )
+_STEPS = {
+    lib.AC_STEP_LANDLOCK: "cannot apply the sandbox with Landlock",
+    lib.AC_STEP_PRIVILEGES: "cannot give up privileges for the sandbox",
+    lib.AC_STEP_FILTER: "cannot install the sandbox's seccomp filter",
+    lib.AC_STEP_THREADS: "sandbox needs /proc to show that no at-fork handler started a thread",
+}
+_RULES = {lib.AC_RULE_WRITE: "sandbox.write", lib.AC_RULE_READ: "sandbox.read"}
 
 
-def orders(sandbox: Sandbox) -> tuple[dict[str, int], tuple[bytes, ...]]:
-    """The members of `struct ac_plan`, and the rules.
-
-    The child builds a ruleset from them at each start. One that was kept would go on naming a
-    folder that has been replaced, and would lack this child's streams.
-    """
+def check(command: Command) -> None:
+    """Raises if the command's sandbox cannot be enforced."""
+    if (sandbox := command.sandbox) is None:
+        return
     for field in ("read_only", "hide", "private", "audit"):
         if getattr(sandbox, field):
             raise OSError(errno.ENOTSUP, f"sandbox.{field} cannot be enforced here")
@@ -38,11 +51,34 @@ def orders(sandbox: Sandbox) -> tuple[dict[str, int], tuple[bytes, ...]]:
     for option, paths in (("write", sandbox.write), ("read", sandbox.read or ())):
         for path in paths:
             _require(option, path)
-    flags = lib.AC_SANDBOXED
-    flags |= lib.AC_SANDBOX_READ_ALL if sandbox.read is None else 0
+    landlock_abi()
+
+
+def add_to(plan: Plan, sandbox: Sandbox) -> None:
+    """The child builds a ruleset from the rules at each start.
+
+    One that was kept would go on naming a folder that has been replaced, and would lack this
+    child's streams.
+    """
+    flags = lib.AC_SANDBOX_READ_ALL if sandbox.read is None else 0
     flags |= lib.AC_SANDBOX_NETWORK if sandbox.network else 0
-    rules = _rules(sandbox)
-    return {"sandbox": flags, "landlock_abi": landlock_abi(), "rule_count": len(rules)}, rules
+    plan.add(lib.AC_RECORD_SANDBOX, pack("ac_sandbox", flags=flags, landlock_abi=landlock_abi()))
+    for rule in _rules(sandbox):
+        plan.add(lib.AC_RECORD_RULE, rule)
+    plan.explainers += (_explain,)
+
+
+def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:
+    step, program, sandbox = report.step, plan.program, plan.command.sandbox
+    restricts_reading = sandbox is not None and sandbox.read is not None
+    if step == lib.AC_STEP_EXEC and report.error == errno.EACCES and restricts_reading:
+        return "cannot execute the program; sandbox.read must cover it, and any #!", program
+    if step == lib.AC_STEP_LANDLOCK and report.error == errno.E2BIG:
+        return f"{_STEPS[step]}; at most 16 can nest", program
+    if step == lib.AC_STEP_RULE:
+        rule = plan.bodies(lib.AC_RECORD_RULE)[report.position]
+        return f"cannot allow a path of {_RULES.get(rule[0], 'the sandbox')}", rule[1:]
+    return (_STEPS[step], program) if step in _STEPS else None
 
 
 def _require(option: str, path: str | bytes) -> None:

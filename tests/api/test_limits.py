@@ -485,11 +485,3 @@ def test_limits_are_a_value():
 
 def test_the_options_annotations_can_be_evaluated():
     assert typing.get_type_hints(aiochild.RunOptions)["limits"] == Limits | None
-
-
-def test_a_run_with_neither_limits_nor_a_sandbox_loads_neither():
-    code = """
-        aiochild.run_sync(["true"], contain="tree")
-        print([name for name in sys.modules if name.endswith((".limits", ".sandbox", ".cgroup"))])
-    """
-    assert in_host(code) == "[]\n"

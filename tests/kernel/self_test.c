@@ -27,21 +27,37 @@
 static char self[4096], keeper[4096];
 static int ends[AC_PIPES]; /* ours, of the latest child */
 
+static char records[16384];
+static size_t records_size;
+
+/* Adds a record to the next plan. */
+static void add(uint32_t tag, const void *body, size_t size)
+{
+    const struct ac_record header = {tag, (uint32_t)size};
+    memcpy(mempcpy(records + records_size, &header, sizeof header), body, size);
+    records_size += sizeof header + (size | 7) + 1;
+}
+
 /* A block that runs `program first second` with A=b as its environment. */
 static struct ac_block *plan(const char *program, const char *first, const char *second,
                              const struct ac_move *moves, uint32_t count)
 {
-    char data[16384], *end = mempcpy(data, moves, count * sizeof *moves);
-    const char *strings[] = {program, "", "", "name", first, second, "A=b"};
-    for (size_t i = 0; i < sizeof strings / sizeof *strings; i++)
-        end = stpcpy(end, strings[i]) + 1;
-    size_t keeper_at = (size_t)(end - data), size = (size_t)(stpcpy(end, keeper) + 1 - data);
-    const uint32_t flags = AC_CLOSE_OTHERS | AC_TETHER | AC_NEW_GROUP;
+    char arguments[64], data[sizeof(struct ac_plan) + sizeof records];
+    int size = snprintf(arguments, sizeof arguments, "name%c%s%c%s", 0, first, 0, second);
+    add(AC_RECORD_MOVES, moves, count * sizeof *moves);
+    add(AC_RECORD_PROGRAM, program, strlen(program));
+    add(AC_RECORD_ARGUMENTS, arguments, (size_t)size + 1);
+    add(AC_RECORD_ENVIRONMENT, "A=b", 4);
+    add(AC_RECORD_KEEPER, keeper, strlen(keeper));
+    const struct ac_plan header = {.size = records_size,
+                                   .flags = AC_CLOSE_OTHERS | AC_TETHER | AC_NEW_GROUP};
+    size_t total = (size_t)((char *)mempcpy(mempcpy(data, &header, sizeof header), records,
+                                            records_size) - data);
+    memset(records, 0, sizeof records);
+    records_size = 0;
     struct ac_block *block = ac_block_new(0);
-    ssize_t room = ac_block_load(block, data, size, "", 0, AC_KEPT, count, 0, 3, 1);
-    CHECK(room > 0 && ac_block_free(block) == 0 && (block = ac_block_new((size_t)room)));
-    CHECK(ac_block_load(block, data, size, "", 0, flags, count, 0, 3, 1) == 0);
-    block->plan.keeper_at = (uint32_t)keeper_at;
+    CHECK(ac_block_load(block, data, total) == -ENOSPC && ac_block_free(block) == 0);
+    CHECK((block = ac_block_new(ac_block_room(total))) && ac_block_load(block, data, total) == 0);
     return block;
 }
 
@@ -69,16 +85,16 @@ static int finish(struct ac_block *block, int backend, const struct ac_lane *lan
     return outcome.status;
 }
 
-static void test_output(int backend, int with_lane, uint32_t flags)
+static void test_output(int backend, int with_lane, int changes_group)
 {
     int pair[2];
     char text[16] = "";
     CHECK(ac_socket_pair(pair, 0) == 0);
     struct ac_lane lane = {pair[0], pair[1], ac_lane_cookie(pair[0]), ac_lane_cookie(pair[1])};
     struct ac_move moves[] = {{AC_FROM_PIPE, 0, 0}, {AC_FROM_PIPE, 1, 0}};
+    if (changes_group)
+        add(AC_RECORD_IDENTITY, &(struct ac_identity){-1, getgid(), 0}, sizeof(struct ac_identity));
     struct ac_block *block = plan(self, "say", "hello", moves, 2);
-    block->plan.flags |= flags;
-    block->plan.gid = getgid();
     CHECK(finish(block, backend, with_lane ? &lane : NULL, 0) == 42 << 8);
     CHECK(read(ends[1], text, sizeof text) == 7 && !strcmp(text, "hello b"));
     CHECK(ac_write(ends[0], "x", 1) == -EPIPE);
@@ -105,18 +121,22 @@ static void test_keeper(int backend)
     struct ac_move move = {channel[1], AC_CHANNEL, 0};
     struct ac_block *outer = plan(self, "orphan", "", &move, 1);
     outer->plan.flags |= AC_KEPT;
+    outer->plan.contain = AC_CONTAIN_TREE;
     int pid = ac_launch(outer, backend, NULL);
     CHECK(pid > 1);
 
     for (int kind = AC_STARTED; kind <= AC_EMPTY; kind += kind == AC_STARTED ? 2 : 1) {
+        char packet[AC_PACKET_CAPACITY];
         struct ac_message message;
         until_readable(channel[0]);
-        CHECK(ac_message_receive(channel[0], &message, &pidfd) == sizeof message);
+        CHECK(ac_message_receive(channel[0], packet, &pidfd) == sizeof message);
+        memcpy(&message, packet, sizeof message);
         CHECK(message.kind == kind && (pidfd >= 0) == (kind == AC_STARTED));
         if (kind == AC_STARTED)
-            CHECK(ac_request_signal(channel[0], SIGCONT) > 0);
+            CHECK(ac_request(channel[0], AC_REQUEST_SIGNAL, SIGCONT) > 0);
         if (kind == AC_EXITED)
-            CHECK(message.exit.status == 7 << 8 && ac_request_signal(channel[0], SIGKILL) > 0);
+            CHECK(message.exit.status == 7 << 8 &&
+                  ac_request(channel[0], AC_REQUEST_SIGNAL, SIGKILL) > 0);
     }
     CHECK(waitpid(pid, NULL, 0) == pid && ac_block_free(outer) == 0);
 }
@@ -148,7 +168,7 @@ int main(int argc, char **argv)
     for (int backend = first; backend <= AC_VFORK; backend++) {
         for (int round = 0; round < 10; round++) {
             test_output(backend, 0, 0);
-            test_output(backend, 0, AC_SET_GID);
+            test_output(backend, 0, 1);
             if (AC_TRAMPOLINE && backend != AC_VFORK && calls & AC_HAS_CLOSE_RANGE)
                 test_output(backend, 1, 0);
             test_failure(backend);

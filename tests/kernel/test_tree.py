@@ -142,13 +142,13 @@ def test_it_needs_no_privilege():
             await run(["true"], contain="tree")
             with tempfile.TemporaryDirectory() as folder:
                 if os.getuid() == 0:  # the checkout may be out of another user's reach
-                    plan.keeper_path = os.fsencode(shutil.copy(plan.KEEPER, folder))
+                    plan.KEEPER_PATH = shutil.copy(plan.KEEPER_PATH, folder)
                     os.chown(folder, 54323, 54323)
                     os.setresuid(54323, 54323, 54323)
                 script = "exec 4>&1; echo $(setsid sh -c 'echo $$; exec sleep 60 >&4' &)"
                 result = await run(["/bin/sh", "-c", script], contain="tree", linger=0, cwd="/")
                 assert not is_alive(int(result.stdout))
-                if os.getuid() == 54323: os.unlink(plan.keeper_path)
+                if os.getuid() == 54323: os.unlink(plan.KEEPER_PATH)
         go(main)
     """)
 

@@ -17,7 +17,7 @@ TIME_LIMIT = 5.0
 MOST_STRANGERS = 128  # connections that have not yet proved the key
 
 _NONCE_SIZE = _PROOF_SIZE = 32
-_PROTOCOL = 2  # Raise it when a message changes, or `struct ac_plan` does.
+_PROTOCOL = 3  # Raise it when a message changes, or `struct ac_plan` does.
 _NAME = b"aiochild"
 # Pickled code is good for one version of Python only.
 _BANNER = _NAME + bytes([_PROTOCOL, *sys.version_info[:2]])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -70,7 +71,8 @@ class Compiler:
                 "install Python's headers (python3-dev or python3-devel)"
             )
         builder = cffi.FFI()
-        builder.cdef((SOURCES / "api.h").read_text())
+        for header in re.findall(r'#include "(.*)"', (SOURCES / "api.h").read_text()):
+            builder.cdef((SOURCES / header).read_text())
         builder.set_source("aiochild._kernel.native._core", '#include "native.h"')
         glue = self.folder / "_core.c"
         builder.emit_c_code(str(glue))

@@ -47,19 +47,21 @@
 
 #include "api.h"
 #include "raw.h"
+#include "records.h"
 
 /* child/: raw system calls only. */
 int ac_child_main(void *block);
 _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index);
 void ac_set_up(struct ac_block *block);
 _Noreturn void ac_finish(struct ac_block *block);
+_Noreturn void ac_become_keeper(struct ac_block *block);
 _Noreturn void ac_hand_over(struct ac_block *block);
 struct ac_block *ac_take_over(char **pieces);
 void ac_take_lane(struct ac_block *block);
 void ac_let_go_of_others(struct ac_block *block);
-void ac_place_descriptors(struct ac_block *block, const char *paths);
+void ac_place_descriptors(struct ac_block *block);
 int ac_out_of_the_way(struct ac_block *block, int fd);
-void ac_close_sources(struct ac_block *block);
+void ac_close_sources(struct ac_block *block, int handed_too);
 void ac_close_others(int lowest, const struct ac_move *keep, size_t count, int also);
 _Noreturn void ac_exec(struct ac_block *block);
 
@@ -74,37 +76,9 @@ long ac_clone(struct ac_block *block, int (*run)(void *), int backend, long flag
 /* sandbox.c and filter.c */
 void ac_build_ruleset(struct ac_block *block);
 void ac_enter_sandbox(struct ac_block *block);
-long ac_install_filter(const struct ac_plan *plan);
+long ac_install_filter(const struct ac_sandbox *sandbox);
 
 #pragma GCC visibility pop
-
-static inline struct ac_limit *ac_limits(struct ac_block *block)
-{
-    return (struct ac_limit *)(block + 1);
-}
-
-static inline struct ac_move *ac_moves(struct ac_block *block)
-{
-    return (struct ac_move *)(ac_limits(block) + block->plan.limit_count);
-}
-
-static inline uint32_t *ac_groups(struct ac_block *block)
-{
-    return (uint32_t *)(ac_moves(block) + block->plan.move_count);
-}
-
-/* Room for pointers, after the data. */
-static inline const char **ac_scratch(struct ac_block *block)
-{
-    size_t words = (size_t)(block->plan.data_size + sizeof(char *) - 1) / sizeof(char *);
-    return (const char **)(block + 1) + words;
-}
-
-/* Bytes needed after the header: the data, alignment, and a pointer for each zero byte. */
-static inline size_t ac_room(size_t data_size, size_t strings)
-{
-    return data_size + (strings + 3) * sizeof(char *);
-}
 
 static inline long ac_check(struct ac_block *block, int step, long result, int index)
 {
@@ -132,36 +106,12 @@ static inline const char *ac_next_string(const char *string)
     return string;
 }
 
-enum { AC_PROGRAM, AC_SEARCH, AC_DIRECTORY, AC_PATHS };
-
-/* One of the plan's strings, by its place. */
-static inline const char *ac_string(struct ac_block *block, uint32_t place)
+/* The argument of ac_tether_tie for this plan's child. */
+static inline int ac_tether_target(const struct ac_plan *plan, int pid)
 {
-    const char *string = (const char *)(ac_groups(block) + block->plan.group_count);
-    for (; place; place--)
-        string = ac_next_string(string);
-    return string;
-}
-
-static inline const char *ac_rules(struct ac_block *block)
-{
-    return ac_string(block, AC_PATHS + block->plan.path_count);
-}
-
-static inline const char *ac_cgroup_path(struct ac_block *block)
-{
-    return ac_string(block, AC_PATHS + block->plan.path_count + block->plan.rule_count);
-}
-
-static inline const char *ac_arguments(struct ac_block *block)
-{
-    const char *next = ac_cgroup_path(block);
-    return block->plan.watch & AC_WATCH_CGROUP ? ac_next_string(next) : next;
-}
-
-static inline int ac_tether_target(uint32_t flags, int pid)
-{
-    return flags & AC_WHOLE_GROUP ? -pid : pid;
+    int leads_group = plan->flags & (AC_NEW_GROUP | AC_NEW_SESSION) ||
+                      plan->contain == AC_CONTAIN_GROUP;
+    return leads_group && plan->contain != AC_CONTAIN_PROCESS ? -pid : pid;
 }
 
 static inline void ac_close_all(int *fds, int count)

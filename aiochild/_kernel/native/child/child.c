@@ -38,15 +38,16 @@ static void ask_for_death_signal(const struct ac_plan *plan)
         ac_exit_now(127);
 }
 
-static void reset_handlers(struct ac_block *block)
+static void reset_signals(struct ac_block *block)
 {
     /* The kernel's struct sigaction starts with the handler; all zeros is SIG_DFL. */
     static const unsigned long to_default[8];
+    const struct ac_signals *wanted = ac_record(block, AC_RECORD_SIGNALS);
     unsigned long current[8];
     for (int signal = 1; signal <= 64; signal++) {
         if (signal == SIGKILL || signal == SIGSTOP)
             continue;
-        if (block->plan.keep_ignored >> (signal - 1) & 1 &&
+        if (wanted && wanted->keep_ignored >> (signal - 1) & 1 &&
             RAW(SYS_rt_sigaction, signal, 0, current, 8) == 0 &&
             current[0] <= (unsigned long)SIG_IGN)
             continue;
@@ -54,6 +55,7 @@ static void reset_handlers(struct ac_block *block)
         if (result != -EINVAL) /* emulators keep some signals for themselves */
             ac_check(block, AC_STEP_SIGNALS, result, 0);
     }
+    ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(wanted ? wanted->mask : 0, 0), 0);
 }
 
 static int has_controlling_terminal(void)
@@ -77,6 +79,7 @@ static void discard_pending_signals(void)
 static int choose_group(struct ac_block *block)
 {
     uint32_t flags = block->plan.flags;
+    const int32_t *joined = ac_record(block, AC_RECORD_JOIN_GROUP);
     /* A background group that touches the terminal is stopped, and would hang.
      * In a session of its own it gets an error instead. */
     int session = flags & AC_NEW_SESSION || (flags & AC_NEW_GROUP && has_controlling_terminal());
@@ -84,9 +87,9 @@ static int choose_group(struct ac_block *block)
         ac_check(block, AC_STEP_GROUP, RAW(SYS_setsid), 0);
     else if (flags & AC_NEW_GROUP)
         ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, 0), 0);
-    if (flags & AC_JOIN_GROUP)
-        ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, block->plan.pgid), 0);
-    if (flags & (AC_NEW_SESSION | AC_NEW_GROUP | AC_JOIN_GROUP))
+    if (joined)
+        ac_check(block, AC_STEP_GROUP, RAW(SYS_setpgid, 0, *joined), 0);
+    if (flags & (AC_NEW_SESSION | AC_NEW_GROUP) || joined)
         discard_pending_signals();
     if (flags & AC_TERMINAL)
         ac_check(block, AC_STEP_TERMINAL, RAW(SYS_ioctl, 0, TIOCSCTTY, 0), 0);
@@ -109,10 +112,10 @@ static void set_autogroup_nice(int nice, int tries)
     RAW(SYS_close, fd);
 }
 
-static void add_nice(struct ac_block *block, int leads_session)
+static void add_nice(struct ac_block *block, int increment, int leads_session)
 {
     long inverted = ac_check(block, AC_STEP_NICE, RAW(SYS_getpriority, PRIO_PROCESS, 0), 0);
-    long nice = 20 - inverted + block->plan.nice;
+    long nice = 20 - inverted + increment;
     nice = nice > 19 ? 19 : nice < -20 ? -20 : nice;
     ac_check(block, AC_STEP_NICE, RAW(SYS_setpriority, PRIO_PROCESS, 0, nice), 0);
     if (leads_session)
@@ -131,57 +134,81 @@ static void stay_as_nice(void)
  * host's own, the keeper's, and the fork server's. */
 void ac_set_up(struct ac_block *block)
 {
-    const struct ac_plan *plan = &block->plan;
+    const int32_t *umask = ac_record(block, AC_RECORD_UMASK);
+    const int32_t *nice = ac_record(block, AC_RECORD_NICE);
+    const char *directory = ac_record(block, AC_RECORD_DIRECTORY);
     ac_let_go_of_others(block);
-    ask_for_death_signal(plan);
-    if (plan->flags & AC_SET_UMASK)
-        RAW(SYS_umask, plan->umask);
-    ac_place_descriptors(block, ac_string(block, AC_PATHS));
-    if (plan->sandbox)
+    ask_for_death_signal(&block->plan);
+    if (umask)
+        RAW(SYS_umask, *umask);
+    ac_place_descriptors(block);
+    if (ac_record(block, AC_RECORD_SANDBOX))
         ac_build_ruleset(block);
     int leads_session = choose_group(block);
-    if (plan->flags & AC_CHDIR)
-        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, ac_string(block, AC_DIRECTORY)), 0);
-    if (plan->flags & AC_SET_NICE)
-        add_nice(block, leads_session);
+    if (directory)
+        ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
+    if (nice)
+        add_nice(block, *nice, leads_session);
     else if (leads_session)
         stay_as_nice();
-    for (uint32_t i = 0; i < plan->limit_count; i++) {
-        const struct ac_limit *limit = &ac_limits(block)[i];
+    AC_EACH(const struct ac_rlimit, limit, block, AC_RECORD_RLIMIT) {
         long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
-        ac_check(block, AC_STEP_LIMIT, result, (int)i);
+        ac_check(block, AC_STEP_RLIMIT, result, (int)limit->resource);
     }
 }
 
 /* Never reached in shared memory: see choose_sharing. */
-static void change_identity(struct ac_block *block)
+static void change_identity(struct ac_block *block, const struct ac_identity *ids)
 {
-    const struct ac_plan *plan = &block->plan;
-    if (plan->flags & AC_SET_GROUPS)
-        ac_check(block, AC_STEP_GROUPS, RAW(SET_GROUPS, plan->group_count, ac_groups(block)), 0);
-    if (plan->flags & AC_SET_GID)
-        ac_check(block, AC_STEP_GID, RAW(SET_GID, plan->gid, plan->gid, plan->gid), 0);
-    if (plan->flags & AC_SET_UID)
-        ac_check(block, AC_STEP_UID, RAW(SET_UID, plan->uid, plan->uid, plan->uid), 0);
-    ask_for_death_signal(plan); /* the change cleared it */
+    size_t group_count = (ac_body_size(ids) - sizeof *ids) / sizeof(uint32_t);
+    if (ids->sets_groups)
+        ac_check(block, AC_STEP_GROUPS, RAW(SET_GROUPS, group_count, ids + 1), 0);
+    if (ids->gid >= 0)
+        ac_check(block, AC_STEP_GID, RAW(SET_GID, ids->gid, ids->gid, ids->gid), 0);
+    if (ids->uid >= 0)
+        ac_check(block, AC_STEP_UID, RAW(SET_UID, ids->uid, ids->uid, ids->uid), 0);
+    ask_for_death_signal(&block->plan); /* the change cleared it */
+}
+
+/* Chooses whether the descriptors that the set-up still needs survive the next exec: they must
+ * reach the keeper program, and must not reach the child's own. */
+static void pass_on_descriptors(struct ac_block *block, int to_keeper)
+{
+    const struct ac_move *moves = ac_moves(block);
+    const struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
+    const int flag = to_keeper ? 0 : FD_CLOEXEC;
+    for (int i = 0; i < ac_move_count(block); i++)
+        if (moves[i].target < AC_HOLD && moves[i].source >= 0)
+            RAW(SYS_fcntl, moves[i].source, F_SETFD, flag);
+    if (block->plan.flags & AC_IDS_AFTER_EXEC) {
+        RAW(SYS_fcntl, block->plan.report_fd, F_SETFD, flag);
+        if (sandbox)
+            RAW(SYS_fcntl, sandbox->ruleset_fd, F_SETFD, flag);
+    }
 }
 
 /* The rest of the plan, for a child that runs a program. */
 _Noreturn void ac_finish(struct ac_block *block)
 {
-    if (block->plan.flags & AC_SET_IDS)
-        change_identity(block);
-    if (block->plan.sandbox)
+    const struct ac_identity *ids = ac_record(block, AC_RECORD_IDENTITY);
+    pass_on_descriptors(block, 0);
+    if (ids)
+        change_identity(block, ids);
+    if (ac_record(block, AC_RECORD_SANDBOX))
         ac_enter_sandbox(block);
-    reset_handlers(block);
-    ac_check(block, AC_STEP_SIGNALS, ac_set_signal_mask(block->plan.signal_mask, 0), 0);
+    reset_signals(block);
     ac_exec(block);
 }
 
-static void keep_across_exec(struct ac_block *block, int fd)
+/* Execs the keeper, with the source of every move open. */
+_Noreturn void ac_become_keeper(struct ac_block *block)
 {
-    if (fd >= 0)
-        ac_check(block, AC_STEP_HAND_OVER, RAW(SYS_fcntl, fd, F_SETFD, 0), 0);
+    const struct ac_move *moves = ac_moves(block);
+    ac_let_go_of_others(block);
+    for (int i = 0; i < ac_move_count(block); i++)
+        if (moves[i].source >= 0)
+            ac_check(block, AC_STEP_HAND_OVER, RAW(SYS_fcntl, moves[i].source, F_SETFD, 0), 0);
+    ac_hand_over(block);
 }
 
 /* The parent-death signal would not reach what the program starts. The wait is bounded, since
@@ -199,17 +226,12 @@ int ac_child_main(void *argument)
     const struct ac_plan *plan = &block->plan;
     if (plan->lane_cookie)
         ac_take_lane(block);
-    if (plan->flags & AC_KEPT) {
-        ac_let_go_of_others(block);
-        for (uint32_t i = 0; i < plan->move_count; i++)
-            keep_across_exec(block, ac_moves(block)[i].source);
-        ac_hand_over(block);
-    }
+    if (plan->flags & AC_KEPT)
+        ac_become_keeper(block);
     ac_set_up(block);
     await_tether(block);
     if (plan->flags & AC_IDS_AFTER_EXEC) {
-        keep_across_exec(block, plan->report_fd);
-        keep_across_exec(block, plan->sandbox ? plan->ruleset_fd : -1);
+        pass_on_descriptors(block, 1);
         ac_hand_over(block);
     }
     ac_finish(block);

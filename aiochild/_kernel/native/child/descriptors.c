@@ -78,20 +78,20 @@ void ac_take_lane(struct ac_block *block)
     char byte;
     ac_check(block, AC_STEP_LANE, ac_receive_rights(plan->lane_fd, &byte, 1, fds, &count), 0);
     __atomic_store_n(&block->received, 1, __ATOMIC_RELEASE);
-    for (uint32_t i = 0; i < plan->move_count; i++)
+    for (int i = 0; i < ac_move_count(block); i++)
         wanted += moves[i].source >= 0;
     if (count != wanted)
         ac_fail(block, AC_STEP_LANE, -EMFILE, 0);
     if (reports)
         plan->report_fd = fds[used++];
-    for (uint32_t i = 0; i < plan->move_count; i++)
+    for (int i = 0; i < ac_move_count(block); i++)
         if (moves[i].source >= 0)
             moves[i].source = fds[used++];
 }
 
 static int is_target(struct ac_block *block, long fd)
 {
-    for (uint32_t i = 0; i < block->plan.move_count; i++)
+    for (int i = 0; i < ac_move_count(block); i++)
         if (ac_moves(block)[i].target == fd)
             return 1;
     return 0;
@@ -116,11 +116,13 @@ int ac_out_of_the_way(struct ac_block *block, int fd)
     return is_target(block, fd) ? step_aside(block, fd, 0) : fd;
 }
 
-void ac_close_sources(struct ac_block *block)
+/* Without `handed_too`, the handed descriptors stay open for the rest of the set-up. */
+void ac_close_sources(struct ac_block *block, int handed_too)
 {
     const struct ac_move *moves = ac_moves(block);
-    for (uint32_t i = 0; i < block->plan.move_count; i++)
-        if (moves[i].source > 2 && !is_target(block, moves[i].source))
+    for (int i = 0; i < ac_move_count(block); i++)
+        if (moves[i].source > 2 && !is_target(block, moves[i].source) &&
+            (handed_too || moves[i].target >= AC_HOLD))
             RAW(SYS_close, moves[i].source);
 }
 
@@ -128,7 +130,7 @@ void ac_close_sources(struct ac_block *block)
 void ac_let_go_of_others(struct ac_block *block)
 {
     if (block->plan.flags & AC_CLOSE_OTHERS)
-        ac_close_others(3, ac_moves(block), block->plan.move_count, block->plan.report_fd);
+        ac_close_others(3, ac_moves(block), (size_t)ac_move_count(block), block->plan.report_fd);
     __atomic_store_n(&block->holding, 0, __ATOMIC_RELEASE);
     RAW(SYS_futex, &block->holding, AC_FUTEX_WAKE, 1);
 }
@@ -144,20 +146,21 @@ static long open_again(int fd, int flags)
 }
 
 /* Carries out the moves. */
-void ac_place_descriptors(struct ac_block *block, const char *paths)
+void ac_place_descriptors(struct ac_block *block)
 {
     struct ac_plan *plan = &block->plan;
     struct ac_move *moves = ac_moves(block);
-    int count = (int)plan->move_count;
+    int count = ac_move_count(block);
+    const char *path = 0;
 
     for (int i = 0; i < count; i++) {
         if (moves[i].source != AC_FROM_PATH)
             continue;
+        path = ac_next_record(block, AC_RECORD_PATH, path);
         int held = i + 1 < count && moves[i + 1].target == AC_HOLD;
         long fd = held ? open_again(moves[i + 1].source, moves[i].detail)
-                       : ac_open(paths, moves[i].detail);
+                       : ac_open(path, moves[i].detail);
         moves[i].source = (int)ac_check(block, AC_STEP_OPEN, fd, i);
-        paths = ac_next_string(paths);
     }
 
     /* Two passes make swaps and cycles safe. */
@@ -177,5 +180,5 @@ void ac_place_descriptors(struct ac_block *block, const char *paths)
     }
 
     if (plan->flags & AC_CLOSE_OTHERS)
-        ac_close_sources(block);
+        ac_close_sources(block, 0);
 }

@@ -4,12 +4,13 @@
 /* The kernel's PATH_MAX. Freestanding, clang's <limits.h> lacks it. */
 enum { LONGEST_PATH = 4096 };
 
-static const char *list_strings(const char **list, const char *string, uint32_t count)
+/* Fills `list` with the strings of a record and then NULL. Returns the end of the list. */
+static const char **list_strings(const char **list, const char *body)
 {
-    for (; count; count--, string = ac_next_string(string))
-        *list++ = string;
-    *list = 0;
-    return string;
+    for (const char *at = body; at && at < body + ac_body_size(body); at = ac_next_string(at))
+        *list++ = at;
+    *list++ = 0;
+    return list;
 }
 
 /* Writes the next place to try into `path`, and moves `*search` on (to NULL at
@@ -58,15 +59,15 @@ static _Noreturn void blame_interpreter(struct ac_block *block, const char *path
     ac_fail(block, AC_STEP_INTERPRETER, -ENOENT, 0);
 }
 
-/* The search path is empty for a program that is named by its path. */
 _Noreturn void ac_exec(struct ac_block *block)
 {
-    const struct ac_plan *plan = &block->plan;
-    const char *program = ac_string(block, AC_PROGRAM), *search = ac_string(block, AC_SEARCH);
-    const char *arguments = ac_arguments(block);
+    const char *program = ac_record(block, AC_RECORD_PROGRAM);
+    const char *search = ac_record(block, AC_RECORD_SEARCH);
+    if (!search)
+        search = ""; /* one candidate: the program as it is named */
     const char **argv = ac_scratch(block);
-    const char **envp = argv + plan->argument_count + 1;
-    list_strings(envp, list_strings(argv, arguments, plan->argument_count), plan->variable_count);
+    const char **envp = list_strings(argv, ac_record(block, AC_RECORD_ARGUMENTS));
+    list_strings(envp, ac_record(block, AC_RECORD_ENVIRONMENT));
 
     char path[LONGEST_PATH];
     long error = -ENOENT;

@@ -151,10 +151,11 @@ static void judge_arguments(struct program *program, int offline, int guards_tru
     }
 }
 
-long ac_install_filter(const struct ac_plan *plan)
+long ac_install_filter(const struct ac_sandbox *sandbox)
 {
     enum { FILTER_MODE = 2, FAIL_WITH = 0x50000 };
-    int offline = !(plan->sandbox & AC_SANDBOX_NETWORK), guards_truncation = plan->landlock_abi < 3;
+    int offline = !(sandbox->flags & AC_SANDBOX_NETWORK);
+    int guards_truncation = sandbox->landlock_abi < 3;
     struct program program;
     program.size = 0;
     choose_by_number(&program, offline, guards_truncation);
@@ -187,9 +188,9 @@ int ac_can_filter(void)
 
 #else
 
-long ac_install_filter(const struct ac_plan *plan)
+long ac_install_filter(const struct ac_sandbox *sandbox)
 {
-    (void)plan;
+    (void)sandbox;
     return -ENOSYS;
 }
 

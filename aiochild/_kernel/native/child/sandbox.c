@@ -38,12 +38,12 @@ int ac_landlock_abi(void)
     return (int)RAW(CREATE_RULESET, 0, 0, ASK_VERSION);
 }
 
-static uint64_t handled_rights(const struct ac_plan *plan)
+static uint64_t handled_rights(const struct ac_sandbox *sandbox)
 {
-    uint32_t abi = plan->landlock_abi;
+    uint32_t abi = sandbox->landlock_abi;
     uint64_t rights = REFER - 1;
     rights |= (abi >= 2 ? REFER : 0) | (abi >= 3 ? TRUNCATE : 0) | (abi >= 5 ? IOCTL_DEV : 0);
-    return plan->sandbox & AC_SANDBOX_READ_ALL ? rights & ~(uint64_t)READING : rights;
+    return sandbox->flags & AC_SANDBOX_READ_ALL ? rights & ~(uint64_t)READING : rights;
 }
 
 static uint64_t rights_of(char kind)
@@ -106,25 +106,25 @@ static void grant_stream(const struct ruleset *ruleset, int fd)
  * ids change what a path means or whether it can be opened. */
 void ac_build_ruleset(struct ac_block *block)
 {
-    struct ac_plan *plan = &block->plan;
-    const char *rules = ac_rules(block);
+    struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
     struct {
         uint64_t files, ports, scopes;
-    } handled = {handled_rights(plan), 0, 0};
-    if (plan->landlock_abi >= 6)
+    } handled = {handled_rights(sandbox), 0, 0};
+    if (sandbox->landlock_abi >= 6)
         handled.scopes =
-            SCOPE_SIGNALS | (plan->sandbox & AC_SANDBOX_NETWORK ? 0 : SCOPE_ABSTRACT_SOCKETS);
+            SCOPE_SIGNALS | (sandbox->flags & AC_SANDBOX_NETWORK ? 0 : SCOPE_ABSTRACT_SOCKETS);
     struct ruleset ruleset = {RAW(CREATE_RULESET, &handled, sizeof handled, 0), handled.files};
     ac_check(block, AC_STEP_LANDLOCK, ruleset.fd, 0);
 
-    for (uint32_t i = 0; i < plan->rule_count; i++, rules = ac_next_string(rules))
-        ac_check(block, AC_STEP_RULE, grant_path(&ruleset, rules[0], rules + 1), (int)i);
+    int index = 0;
+    AC_EACH(const char, rule, block, AC_RECORD_RULE)
+        ac_check(block, AC_STEP_RULE, grant_path(&ruleset, rule[0], rule + 1), index++);
     for (int fd = 0; fd <= 2; fd++)
         grant_stream(&ruleset, fd);
-    for (uint32_t i = 0; i < plan->move_count; i++)
+    for (int i = 0; i < ac_move_count(block); i++)
         if (ac_moves(block)[i].target > 2)
             grant_stream(&ruleset, ac_moves(block)[i].target);
-    plan->ruleset_fd = (int32_t)ruleset.fd;
+    sandbox->ruleset_fd = (int32_t)ruleset.fd;
 }
 
 /* Root keeps its rights over files, ids, signals and ports, which the sandbox bounds, and
@@ -160,10 +160,11 @@ static long drop_capabilities(int shares_memory)
 /* The last step of the set-up, which it would otherwise hinder. It confines one thread. */
 void ac_enter_sandbox(struct ac_block *block)
 {
-    int ruleset = block->plan.ruleset_fd;
+    const struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
+    int ruleset = sandbox->ruleset_fd;
     ac_check(block, AC_STEP_PRIVILEGES, RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1), 0);
     ac_check(block, AC_STEP_PRIVILEGES, drop_capabilities(block->sharing), 0);
     ac_check(block, AC_STEP_LANDLOCK, RAW(RESTRICT_SELF, ruleset, 0), 0);
     RAW(SYS_close, ruleset);
-    ac_check(block, AC_STEP_FILTER, ac_install_filter(&block->plan), 0);
+    ac_check(block, AC_STEP_FILTER, ac_install_filter(sandbox), 0);
 }

@@ -4,6 +4,9 @@
 #include <sched.h>
 #include <string.h>
 
+_Static_assert(sizeof(struct ac_block) == offsetof(struct ac_block, plan) + sizeof(struct ac_plan),
+               "the records follow both the plan's header and the block's");
+
 static size_t below_header(void)
 {
     return (size_t)sysconf(_SC_PAGESIZE) + AC_STACK_SIZE;
@@ -29,32 +32,23 @@ static int in_use(struct ac_block *block)
     return __atomic_load_n(&block->sharing, __ATOMIC_ACQUIRE);
 }
 
-/* Clears the header and copies the plan's data in: all but the environment, and then that.
- * Returns 0; or the capacity that it would take; or -errno. */
-ssize_t ac_block_load(struct ac_block *block, const char *data, size_t size, const char *variables,
-                      size_t variables_size, uint32_t flags, uint32_t move_count,
-                      uint32_t path_count, uint32_t argument_count, uint32_t variable_count)
+/* The capacity that a block needs for a plan of this many bytes. */
+size_t ac_block_room(size_t plan_size)
 {
-    size_t capacity = block->capacity, strings = argument_count + variable_count;
-    if (flags & (AC_KEPT | AC_SET_IDS)) { /* for ac_hand_over; the child rewrites the moves */
-        strings = variable_count + 1 + move_count * sizeof(struct ac_move);
-        for (size_t i = 0; i < size; i++)
-            strings += !data[i];
-    }
+    return ac_room(plan_size);
+}
+
+/* Clears the header, and copies a plan in: its struct ac_plan and its records. */
+int ac_block_load(struct ac_block *block, const char *plan, size_t size)
+{
+    size_t capacity = block->capacity;
     if (in_use(block))
         return -EBUSY;
-    if (ac_room(size + variables_size, strings) > capacity)
-        return (ssize_t)ac_room(size + variables_size, strings);
+    if (ac_room(size) > capacity)
+        return -ENOSPC;
     memset(block, 0, sizeof *block);
-    memcpy(block + 1, data, size);
-    memcpy((char *)(block + 1) + size, variables, variables_size);
+    memcpy((char *)block + offsetof(struct ac_block, plan), plan, size);
     block->capacity = capacity;
-    block->plan.data_size = size + variables_size;
-    block->plan.flags = flags;
-    block->plan.move_count = move_count;
-    block->plan.path_count = path_count;
-    block->plan.argument_count = argument_count;
-    block->plan.variable_count = variable_count;
     block->pidfd = block->exit_fd = block->plan.report_fd = -1;
     for (int i = 0; i < AC_PIPES; i++)
         block->our_ends[i] = block->childs_ends[i] = -1;

@@ -204,19 +204,20 @@ int ac_set_poll(int set, int *ready)
     return count < 0 ? 0 : count;
 }
 
-/* Returns the size of the message, or 0 at the end. */
-int ac_message_receive(int fd, struct ac_message *message, int *pidfd)
+/* Reads up to AC_PACKET_CAPACITY bytes. Returns their number, or 0 at the end. */
+int ac_message_receive(int channel, char *packet, int *fd)
 {
     long result;
-    *pidfd = -1;
+    *fd = -1;
     do { /* A peer that left requests unread resets us, ahead of its last messages. */
         size_t count = 1;
-        result = ac_receive_rights(fd, message, sizeof *message, pidfd, &count);
+        result = ac_receive_rights(channel, packet, AC_PACKET_CAPACITY, fd, &count);
     } while (result == -ECONNRESET);
     return (int)result;
 }
 
-int ac_request_signal(int fd, int32_t signal)
+int ac_request(int channel, int kind, int value)
 {
-    return (int)ac_send_rights(fd, &signal, sizeof signal, NULL, 0);
+    const struct ac_request request = {kind, value};
+    return (int)ac_send_rights(channel, &request, sizeof request, NULL, 0);
 }

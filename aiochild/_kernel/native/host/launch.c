@@ -21,7 +21,8 @@ int ac_open_pipe(int *ends, int for_anyone)
 static int open_pipe(struct ac_block *block, int index)
 {
     int ends[2], child_reads = index == 0;
-    int result = ac_open_pipe(ends, block->plan.flags & AC_SET_UID);
+    const struct ac_identity *ids = ac_record(block, AC_RECORD_IDENTITY);
+    int result = ac_open_pipe(ends, ids && ids->uid >= 0);
     if (result < 0)
         return result;
     block->our_ends[index] = ends[child_reads];
@@ -32,7 +33,7 @@ static int open_pipe(struct ac_block *block, int index)
 /* Makes each pipe that the plan asks for, and turns the request into an ordinary move. */
 int ac_open_pipes(struct ac_block *block)
 {
-    for (uint32_t i = 0; i < block->plan.move_count; i++) {
+    for (int i = 0; i < ac_move_count(block); i++) {
         struct ac_move *move = &ac_moves(block)[i];
         if (move->source != AC_FROM_PIPE)
             continue;
@@ -65,13 +66,13 @@ static int send_on_lane(struct ac_block *block, const struct ac_lane *lane)
         ac_lane_cookie(lane->far) != lane->far_cookie)
         return AC_LANE_STALE;
     if (!(plan->flags & AC_CLOSE_OTHERS) || !block->sharing ||
-        plan->move_count >= AC_LANE_CAPACITY || RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) < 0)
+        ac_move_count(block) >= AC_LANE_CAPACITY || RAW(AC_SYS_CLOSE_RANGE, ~0U, ~0U, 0) < 0)
         return AC_LANE_UNUSED;
     int fds[AC_LANE_CAPACITY];
     size_t count = 0;
     if (plan->report_fd >= 0)
         fds[count++] = plan->report_fd;
-    for (uint32_t i = 0; i < plan->move_count; i++)
+    for (int i = 0; i < ac_move_count(block); i++)
         if (ac_moves(block)[i].source >= 0)
             fds[count++] = ac_moves(block)[i].source;
     if (ac_send_rights(lane->near, "", 1, fds, count) < 0)
@@ -95,15 +96,16 @@ void ac_lane_drain(const struct ac_lane *lane)
 /* A less privileged process must never see this memory. Besides, a change of ids in shared
  * memory would make the parent non-dumpable. So it is left to the keeper program, unless
  * the exec of that would cost the privilege that it takes. */
-static int choose_sharing(struct ac_plan *plan)
+static int choose_sharing(struct ac_block *block)
 {
+    struct ac_plan *plan = &block->plan;
+    const char *keeper = ac_record(block, AC_RECORD_KEEPER);
     uid_t user = geteuid();
     if (!AC_TRAMPOLINE || getuid() != user || getgid() != getegid())
         return 0;
-    if (!(plan->flags & AC_SET_IDS) || plan->flags & AC_KEPT)
+    if (!ac_record(block, AC_RECORD_IDENTITY) || plan->flags & AC_KEPT)
         return 1;
-    if (user != 0 || RAW(SYS_prctl, PR_GET_SECUREBITS) != 0 || !plan->keeper_at ||
-        access((const char *)(plan + 1) + plan->keeper_at, X_OK) < 0)
+    if (user != 0 || RAW(SYS_prctl, PR_GET_SECUREBITS) != 0 || !keeper || access(keeper, X_OK) < 0)
         return 0;
     plan->flags |= AC_IDS_AFTER_EXEC;
     return 1;
@@ -236,9 +238,7 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
 {
     struct ac_plan *plan = &block->plan;
     plan->parent = getpid();
-    if (plan->flags & AC_INHERIT_MASK)
-        plan->signal_mask = ac_get_signal_mask();
-    block->holding = block->sharing = choose_sharing(plan);
+    block->holding = block->sharing = choose_sharing(block);
     const uint32_t flags = plan->flags; /* the child is about to own the plan */
     const int wants_tether = flags & AC_TETHER && !(flags & AC_KEPT);
     block->untied = wants_tether && block->sharing;
@@ -259,7 +259,7 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
     }
     if (wants_tether) {
         int plugs = ac_plug_streams();
-        block->tether_error = -ac_tether_tie(ac_tether_target(flags, result), block->tether);
+        block->tether_error = -ac_tether_tie(ac_tether_target(plan, result), block->tether);
         ac_unplug_streams(plugs);
         __atomic_store_n(&block->untied, 0, __ATOMIC_RELEASE);
         RAW(SYS_futex, &block->untied, AC_FUTEX_WAKE, 1);

@@ -79,7 +79,7 @@ static long limit_tasks(uint64_t processes)
 }
 
 /* On failure, `stage` says where. */
-long ac_cgroup_create(const struct ac_plan *plan, const char *path, int *stage)
+long ac_cgroup_create(const struct ac_limits *limits, const char *path, int *stage)
 {
     *stage = AC_CGROUP_CREATE;
     long result = RAW(SYS_mkdirat, AT_FDCWD, path, 0755);
@@ -88,10 +88,10 @@ long ac_cgroup_create(const struct ac_plan *plan, const char *path, int *stage)
     folder = path;
     write_number("cgroup.max.depth", 0); /* one below it would keep it from being removed */
     *stage = AC_CGROUP_MEMORY;
-    if ((result = limit_memory(plan->max_memory)) < 0)
+    if ((result = limit_memory(limits->max_memory)) < 0)
         return result;
     *stage = AC_CGROUP_PIDS;
-    return plan->max_processes ? limit_tasks(plan->max_processes) : 0;
+    return limits->max_processes ? limit_tasks(limits->max_processes) : 0;
 }
 
 /* Forks a child that is born in the cgroup. If that fails, use `ac_cgroup_join`. */

@@ -6,6 +6,30 @@
 
 enum { AC_PID_LIMIT = 1 << 22 };
 
+/* ---- keeper.c: what the keeper's other parts may ask of it ---- */
+
+extern struct ac_keeper {
+    struct ac_message message; /* what the host is told next; `pid` is the child's */
+    int channel;               /* -1 once the host is gone */
+    int has_started;           /* the host has been told how the child's start went */
+    int is_killing;
+} ac_keeper;
+
+/* Before the child is made. If `result` is negative, reports a failure to start and exits. */
+long ac_keeper_need(int step, long result, int index);
+/* Calls `handler` whenever `fd` can be read. With no handler it only keeps `fd` open: once the
+ * child is made, the keeper closes every descriptor that it does not watch. */
+void ac_keeper_watch(int fd, void (*handler)(int fd));
+void ac_keeper_unwatch(int fd); /* and closes it */
+/* Kills all that is contained, now and until nothing is left. */
+void ac_keeper_kill(void);
+/* Sends `ac_keeper.message`, with the usage brought up to date. */
+void ac_keeper_tell(int kind);
+/* Sends a packet that begins with its kind, and a descriptor unless `fd` is -1. */
+long ac_keeper_send(const void *packet, size_t size, int fd);
+/* Whether news that can be done without may be sent: the channel must keep room for the rest. */
+int ac_keeper_has_room(void);
+
 /* ---- proc.c: reading /proc, and files like its own ---- */
 
 struct ac_time {
@@ -68,7 +92,7 @@ int64_t ac_measure_memory(int64_t page_size);
 
 /* ---- cgroup.c ---- */
 
-long ac_cgroup_create(const struct ac_plan *plan, const char *path, int *stage);
+long ac_cgroup_create(const struct ac_limits *limits, const char *path, int *stage);
 long ac_cgroup_fork(void);
 void ac_cgroup_join(struct ac_block *block);
 int ac_cgroup_verdict(void);
@@ -79,12 +103,11 @@ void ac_cgroup_remove(void);
 
 /* ---- limits.c ---- */
 
-int ac_limits_begin(const struct ac_plan *plan);
-void ac_limits_get_ahead(void);
+void ac_limits_begin(struct ac_block *block);
+void ac_limits_child_made(void);
 int64_t ac_limits_pause_us(void);
-int ac_limits_sample(void);
-int ac_limits_have_news(void);
-void ac_limits_account(struct ac_exit *usage);
+void ac_limits_enforce(void);
+void ac_limits_account(struct ac_message *message);
 
 #pragma GCC visibility pop
 

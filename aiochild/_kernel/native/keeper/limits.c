@@ -15,7 +15,7 @@ enum {
     LONGEST_PAUSE_US = 250000
 };
 
-static const struct ac_plan *plan;
+static const struct ac_limits *limits; /* NULL where there are none */
 static int counter = -1;
 static int64_t next_sample_us, peak;
 static int time_went_missing;
@@ -41,20 +41,26 @@ static int open_counter(void)
     return (int)RAW(SYS_perf_event_open, &wanted, 0, -1, -1, CLOSE_ON_EXEC);
 }
 
-/* Call it before the fork. Returns a descriptor to keep open, or less than 0. */
-int ac_limits_begin(const struct ac_plan *wanted)
+/* Call it before the child is made. */
+void ac_limits_begin(struct ac_block *block)
 {
-    plan = wanted;
+    const char *cgroup = ac_record(block, AC_RECORD_CGROUP);
+    if (!(limits = ac_record(block, AC_RECORD_LIMITS)))
+        return;
+    if (cgroup) {
+        int stage;
+        long result = ac_cgroup_create(limits, cgroup, &stage);
+        ac_keeper_need(AC_STEP_CGROUP, result, stage);
+    }
     next_sample_us = read_clock_us(CLOCK_MONOTONIC) + PERIOD_US;
-    if (plan->max_cpu_us && !(plan->watch & AC_WATCH_CGROUP))
-        counter = open_counter();
-    return counter;
+    if (limits->max_cpu_us && !cgroup && (counter = open_counter()) >= 0)
+        ac_keeper_watch(counter, 0);
 }
 
-/* Until the next sample is due. */
+/* Until ac_limits_enforce has work to do, or -1 for never. */
 int64_t ac_limits_pause_us(void)
 {
-    return ac_larger(next_sample_us - read_clock_us(CLOCK_MONOTONIC), 0);
+    return limits ? ac_larger(next_sample_us - read_clock_us(CLOCK_MONOTONIC), 0) : -1;
 }
 
 static void raise_to(struct ac_time *time, int64_t total_us, int64_t system_us)
@@ -118,7 +124,7 @@ static void look_for_missing_time(void)
 static int64_t watch_memory(int64_t now_us)
 {
     static int64_t held, touched_then, measured_us, cost_us;
-    const int64_t page = plan->page_size, limit = (int64_t)plan->max_memory;
+    const int64_t page = limits->page_size, limit = (int64_t)limits->max_memory;
     int64_t mapped = ac_census.resident_pages * page, waited = now_us - measured_us;
     int64_t likely = held + (ac_census.touched_pages - touched_then) * page;
     /* The estimate can miss a copied huge page, or a share that an outsider has given up. */
@@ -144,27 +150,27 @@ static int64_t watch_memory(int64_t now_us)
 
 /* In a storm we get one share of the CPU among hundreds, unless we have the privilege to take
  * more. Call it after the fork, so that the child does not inherit that. */
-void ac_limits_get_ahead(void)
+void ac_limits_child_made(void)
 {
     enum { BOOST = 10 };
     long inverted = RAW(SYS_getpriority, PRIO_PROCESS, 0);
-    if (inverted > 0)
+    if (limits && limits->max_processes && inverted > 0)
         RAW(SYS_setpriority, PRIO_PROCESS, 0, 20 - inverted - BOOST);
 }
 
 /* Returns the limit that the tree has passed, or 0. */
-int ac_limits_sample(void)
+static int sample(void)
 {
     int64_t began = read_clock_us(CLOCK_THREAD_CPUTIME_ID), held = 0;
     int were_alive = ac_census.alive;
-    long counted = ac_take_census(plan->max_processes);
+    long counted = ac_take_census(limits->max_processes);
     int is_growing = ac_census.alive > were_alive + were_alive / 4;
     int64_t pause = read_clock_us(CLOCK_THREAD_CPUTIME_ID) - began;
     pause *= is_growing ? AFTER_CENSUS_OF_GROWING_TREE : AFTER_CENSUS;
     int64_t now = read_clock_us(CLOCK_MONOTONIC);
     pause = pause < LONGEST_PAUSE_US ? pause : LONGEST_PAUSE_US;
     next_sample_us = now + ac_larger(PERIOD_US, pause);
-    int may_be_storm = plan->max_processes && is_growing && ac_census.alive > 2;
+    int may_be_storm = limits->max_processes && is_growing && ac_census.alive > 2;
     if (ac_census.crowded) /* and the census was cut short */
         return AC_OVER_PROCESSES;
     add_up_time();
@@ -178,13 +184,13 @@ int ac_limits_sample(void)
     if (verdict || !ac_census.alive)
         return verdict;
     /* A tree that we lack the memory to watch must not run on unwatched. */
-    if (counted < 0 || (plan->max_memory && (uint64_t)held > plan->max_memory))
+    if (counted < 0 || (limits->max_memory && (uint64_t)held > limits->max_memory))
         return AC_OVER_MEMORY;
-    return plan->max_cpu_us && (uint64_t)spent.total_us > plan->max_cpu_us ? AC_OVER_CPU_TIME : 0;
+    return limits->max_cpu_us && (uint64_t)spent.total_us > limits->max_cpu_us ? AC_OVER_CPU_TIME : 0;
 }
 
 /* Whether the figures have grown enough, since the last yes, to be worth waking the host. */
-int ac_limits_have_news(void)
+static int has_news(void)
 {
     static int64_t told_peak, told_us;
     if (peak <= told_peak + told_peak / 32 && spent.total_us <= told_us + told_us / 32 + PERIOD_US)
@@ -194,9 +200,29 @@ int ac_limits_have_news(void)
     return 1;
 }
 
-/* Adds what we know to `usage`, which has what the reaped children used. */
-void ac_limits_account(struct ac_exit *usage)
+/* The keeper calls this each time that it wakes, until it is killing the tree. */
+void ac_limits_enforce(void)
 {
+    if (ac_limits_pause_us() != 0)
+        return;
+    if (!ac_keeper.message.over)
+        ac_keeper.message.over = sample();
+    if (ac_keeper.message.over) {
+        ac_keeper_kill(); /* first, since the host may take our CPU when it hears */
+        ac_keeper_tell(AC_USAGE);
+    } else if (ac_keeper_has_room() && has_news()) {
+        ac_keeper_tell(AC_USAGE);
+    }
+}
+
+/* Adds what we know to a message, which has what the reaped children used. */
+void ac_limits_account(struct ac_message *message)
+{
+    struct ac_exit *usage = &message->exit;
+    if (!limits)
+        return;
+    if (!message->over && !ac_keeper.is_killing)
+        message->over = ac_cgroup_verdict();
     raise_to(&spent, usage->user_us + usage->system_us, usage->system_us);
     consult_kernel();
     usage->system_us = spent.system_us;

@@ -51,12 +51,16 @@ static void signal_child(const struct ac_slot *child, int signal)
 
 void ac_obey(int channel)
 {
-    int32_t signal;
-    if (recv(channel, &signal, sizeof signal, MSG_DONTWAIT) != sizeof signal) {
+    const struct ac_slot *child = &ac_server.slots[channel];
+    struct ac_request request;
+    if (recv(channel, &request, sizeof request, MSG_DONTWAIT) != sizeof request) {
         ac_server_unwatch(channel); /* the caller is gone */
-        signal = SIGKILL;
+        signal_child(child, SIGKILL);
+    } else if (request.kind == AC_REQUEST_SIGNAL) {
+        signal_child(child, request.value);
+    } else if (request.kind == AC_REQUEST_SIGNAL_LEADER && child->role == AC_RUNNING) {
+        kill(child->pid, request.value);
     }
-    signal_child(&ac_server.slots[channel], signal);
 }
 
 void ac_kill_children_of(int client)

@@ -37,13 +37,15 @@ int ac_worker_receive(void)
     if (RAW(SYS_getppid) != ac_server.pid)
         ac_exit_now(127);
     ac_server_leave();
+    struct ac_plan plan;
     read_exactly(&call, sizeof call);
-    if (!(block = malloc(sizeof *block + call.plan.data_size)))
+    read_exactly(&plan, sizeof plan);
+    if (!(block = malloc(sizeof *block + ac_room(plan.size))))
         ac_exit_now(127);
-    *block = (struct ac_block){.on_failure = tell_failure, .plan = call.plan};
+    *block = (struct ac_block){.on_failure = tell_failure, .plan = plan};
     block->plan.flags &= ~(uint32_t)(AC_CLOSE_OTHERS | AC_TETHER);
     block->plan.report_fd = ac_server.received[CHANNEL];
-    read_exactly(block + 1, call.plan.data_size);
+    read_exactly(block + 1, plan.size);
     return ac_out_of_the_way(block, ac_server.received[DATA]);
 }
 
@@ -51,7 +53,7 @@ int ac_worker_receive(void)
 static void find_sources(int has_directory)
 {
     struct ac_move *moves = ac_moves(block);
-    int count = (int)block->plan.move_count, wanted = REST + has_directory;
+    int count = ac_move_count(block), wanted = REST + has_directory;
     for (int i = 0; i < count; i++)
         wanted += moves[i].source >= 0;
     if (wanted != ac_server.received_count)
@@ -101,11 +103,11 @@ int ac_worker_start(void)
     if (ac_server.old_limit[1])
         RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, ac_server.old_limit, 0);
     if (!(block->plan.flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
-        RAW(SYS_setpgid, 0, block->plan.pgid); /* refused if the server is in another session */
+        RAW(SYS_setpgid, 0, call.group); /* refused if the server is in another session */
     ac_set_up(block);
-    if (block->plan.sandbox)
+    if (ac_record(block, AC_RECORD_SANDBOX))
         enter_sandbox();
-    ac_close_sources(block);
+    ac_close_sources(block, 1);
     tell_start(pid, pidfd);
     free(block);
     return ac_changed_streams();
