@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import errno
 import os
 from functools import partial
 
@@ -14,7 +14,13 @@ from .plan import Plan, Report
 
 # What a launcher declares, if it can give its child a keeper.
 OPTIONS = frozenset(
-    {"limits", "limits.memory", "limits.processes", "limits.cpu_time", "limits.cgroup"}
+    {
+        "limits",
+        "limits.memory",
+        "limits.processes",
+        "limits.cpu_time",
+        "limits.cgroup",
+    }
 )
 _MOST_PROCESSES = 2**22  # There are no more pids.
 _MOST_SECONDS = 2**40
@@ -26,7 +32,12 @@ def check(command: Command) -> None:
     limits = command.limits
     if command.contain not in ("auto", "tree"):
         raise ValueError(f"limits count the whole tree, so contain cannot be {command.contain!r}")
-    if limits is not None and limits.cgroup is not None:
+    if limits is None:
+        return
+    if limits.disk is not None and not os.path.exists("/proc/self/io"):
+        why = "limits.disk needs /proc/self/io, where the kernel counts each process's writes"
+        raise OSError(errno.EOPNOTSUPP, why)
+    if limits.cgroup is not None:
         cgroup.require_folder(os.fsdecode(limits.cgroup), limits)
 
 
@@ -36,7 +47,8 @@ def add_to(plan: Plan, limits: Limits) -> None:
         "ac_limits",
         max_memory=limits.memory or 0,
         max_processes=min(limits.processes or 0, _MOST_PROCESSES),
-        max_cpu_us=math.ceil(min(limits.cpu_time or 0, _MOST_SECONDS) * 1e6),
+        max_cpu_us=_microseconds(limits.cpu_time) if limits.cpu_time else 0,
+        max_disk=limits.disk or 0,
         page_size=_PAGE_SIZE,
         has_clone3=features.current_backend() == "clone3",
     )
@@ -46,6 +58,11 @@ def add_to(plan: Plan, limits: Limits) -> None:
         plan.add(lib.AC_RECORD_CGROUP, path)
         plan.explainers += (_explain,)
         plan.cleanups += (partial(cgroup.clear_away, path),)
+
+
+def _microseconds(seconds: float) -> int:
+    """Rounded down, so that a usage above `seconds` is also above this. 0 would mean no limit."""
+    return max(int(min(seconds, _MOST_SECONDS) * 1e6), 1)
 
 
 def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:

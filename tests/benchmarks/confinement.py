@@ -6,6 +6,7 @@ The ways to run a command take turns call by call, so that all meet the same mac
 """
 
 import asyncio
+import contextlib
 import json
 import shutil
 import statistics
@@ -16,11 +17,14 @@ import time
 from pathlib import Path
 
 import aiochild
-from aiochild import Limits, Sandbox
+from aiochild import PIPE, Limits, Sandbox
+from tests.support.processes import stat
 
+ROOT = Path(__file__).parents[2]
 MIB = 2**20
 TRUE = ["/bin/true"]
 ALLOCATOR = "data = [b'x' * 2**20 for _ in range(2048)]"
+SLEEP_FIRST = "import time; time.sleep(0.3)\n"
 STORM = "import os, time\nfor _ in range(10): os.fork()\ntime.sleep(60)"  # 1,024 at most
 # Reads its keeper's CPU time over two seconds.
 WATCHED = """
@@ -95,17 +99,21 @@ def spread(values, unit):
 
 
 def overshoot(rounds):
-    over = []
-    for _ in range(4 * rounds):
-        result = aiochild.run_sync(python(ALLOCATOR), limits=Limits(256 * MIB), check=False)
-        assert result.stopped_by == "memory"
-        over.append(result.usage.peak_memory / MIB - 256)
-    yield "Overshoot of `memory=256 MiB` by a fast allocator", *spread(over, "MiB")
+    for work, code in (
+        ("Overshoot of `memory=256 MiB` by a fast allocator", ALLOCATOR),
+        ("... that was idle before", SLEEP_FIRST + ALLOCATOR),
+    ):
+        over = []
+        for _ in range(4 * rounds):
+            result = aiochild.run_sync(python(code), limits=Limits(256 * MIB), check=False)
+            assert result.stopped_by == "memory"
+            over.append(result.usage.peak_memory / MIB - 256)
+        yield work, *spread(over, "MiB")
 
     apart = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
     if works([*apart, "true"]):
         argv = [*apart, sys.executable, "-m", __name__, str(4 * rounds)]
-        over = json.loads(subprocess.check_output(argv, cwd=Path(__file__).parents[2]))
+        over = json.loads(subprocess.check_output(argv, cwd=ROOT))
         yield "Overshoot of `processes=32` by a fork storm", *spread(over, "processes")
 
 
@@ -129,12 +137,38 @@ def keepers_share():
         yield work, f"{float(result.stdout):.1%}", "", ""
 
 
+async def idle_share(count, seconds):
+    """The share of a CPU that the keepers of `count` idle children take together."""
+    limits = Limits(256 * MIB, 32, 600)
+    async with contextlib.AsyncExitStack() as stack:
+        clocks = []
+        for _ in range(count):
+            child = await stack.enter_async_context(
+                aiochild.spawn(["cat"], stdin=PIPE, limits=limits)
+            )
+            clocks.append(~int(stat(child.pid)[1]) << 3 | 2)
+        await asyncio.sleep(1)
+        before = sum(map(time.clock_gettime, clocks))
+        await asyncio.sleep(seconds)
+        return (sum(map(time.clock_gettime, clocks)) - before) / seconds
+
+
+def idle_cost():
+    share = asyncio.run(idle_share(50, 5))
+    yield "The keepers' share of a CPU, for 50 idle children with `limits`", f"{share:.2%}", "", ""
+    code = f"import asyncio, {__name__} as bench, tests.support.seccomp as seccomp\n"
+    code += "seccomp.like_docker(); print(asyncio.run(bench.idle_share(50, 5)))"
+    share = float(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT))
+    yield "... with no perf counters, as in a container", f"{share:.2%}", "", ""
+
+
 def rows(rounds):
     yield from limits_cost(rounds)
     if aiochild.features().sandbox:
         yield from sandbox_cost(rounds)
     yield from overshoot(rounds)
     yield from keepers_share()
+    yield from idle_cost()
 
 
 if __name__ == "__main__":

@@ -84,7 +84,8 @@ def test_memory_that_nobody_maps_counts(folder):
 
 def test_the_page_cache_kills_nobody(folder):
     script = "find /usr/lib -type f -size +2M | head -n 12 | xargs cat >/dev/null"
-    assert limited(shell(script), folder, memory=16 * MIB).ok
+    result = limited(shell(script), folder, memory=16 * MIB)
+    assert result.ok and result.usage.peak_memory <= 16 * MIB
 
 
 def test_processes_count_and_threads_do_not(folder):
@@ -113,6 +114,28 @@ def test_the_kernel_walls_in_a_storm_while_the_keeper_is_stopped(folder):
         print(result.stopped_by, int(result.stdout))
     """
     assert in_host(code, prefix=own_namespace()) == f"processes {512 + 16 * 2 - 1}\n"
+
+
+def test_an_ancestors_limit_on_processes_is_not_blamed_on_ours(folder):
+    (folder / "pids.max").write_text("3")
+    result = limited(shell(SLEEPERS, linger=0), folder, processes=50)
+    assert (result.stopped_by, result.ok) == (None, False)
+    assert b"fork" in result.stderr
+
+
+def test_an_ancestors_limit_on_memory_is_not_blamed_on_ours(folder):
+    (folder / "memory.max").write_text(str(32 * MIB))
+    result = limited(python(HOG), folder, memory=512 * MIB)
+    assert (result.stopped_by, result.returncode) == (None, -signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("limit", "controllers"),
+    [("cpu_time", []), ("disk", []), ("processes", ["pids"]), ("memory", ["memory"])],
+)
+def test_only_the_controllers_that_are_needed_are_turned_on(folder, limit, controllers):
+    assert limited(["true"], folder, **{limit: 64 * MIB}).ok
+    assert (folder / "cgroup.subtree_control").read_text().split() == controllers
 
 
 def test_cpu_time_is_exact_whoever_ignores_sigchld(folder):

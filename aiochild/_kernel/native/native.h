@@ -89,7 +89,8 @@ static inline long ac_check(struct ac_block *block, int step, long result, int i
 
 /* The kernel's struct rusage; libc's differs where time_t is wider than long. */
 struct ac_rusage {
-    long user[2], system[2], max_rss_kib, unused[13];
+    long user[2], system[2], max_rss_kib, unused[3];
+    long minor_faults, major_faults, swaps, blocks_read, blocks_written, more[5];
 };
 
 static inline void ac_copy_usage(struct ac_exit *exit, const struct ac_rusage *usage)
@@ -97,6 +98,7 @@ static inline void ac_copy_usage(struct ac_exit *exit, const struct ac_rusage *u
     exit->user_us = (int64_t)usage->user[0] * 1000000 + usage->user[1];
     exit->system_us = (int64_t)usage->system[0] * 1000000 + usage->system[1];
     exit->max_rss_kib = usage->max_rss_kib;
+    exit->disk_written = (int64_t)usage->blocks_written * 512;
 }
 
 static inline const char *ac_next_string(const char *string)

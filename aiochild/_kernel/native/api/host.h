@@ -75,6 +75,7 @@ struct ac_exit {
     int32_t status; /* as waitpid gives it */
     int64_t user_us, system_us;
     int64_t max_rss_kib; /* -1 where it may be the parent's */
+    int64_t disk_written;
     int64_t peak_memory; /* only a keeper that watches the tree sets it */
 };
 

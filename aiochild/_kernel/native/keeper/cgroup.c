@@ -62,8 +62,6 @@ static long enable(const char *change, const char *file)
 static long limit_memory(uint64_t bytes)
 {
     long result = enable("+memory", "memory.max");
-    if (!bytes) /* only the peak was at stake, and sampling can find that */
-        return 0;
     limits_memory = 1;
     if (result < 0 || (result = write_number("memory.max", bytes)) < 0)
         return result;
@@ -78,20 +76,18 @@ static long limit_tasks(uint64_t processes)
     return result < 0 || tasks >= AC_PID_LIMIT ? result : write_number("pids.max", tasks);
 }
 
-/* On failure, `stage` says where. */
-long ac_cgroup_create(const struct ac_limits *limits, const char *path, int *stage)
+/* Makes the cgroup, and moves an adopted child into it. A failure is a failure to start. */
+void ac_cgroup_create(const struct ac_limits *limits, const char *path, int adopted)
 {
-    *stage = AC_CGROUP_CREATE;
-    long result = RAW(SYS_mkdirat, AT_FDCWD, path, 0755);
-    if (result < 0)
-        return result;
+    ac_keeper_need(AC_STEP_CGROUP, RAW(SYS_mkdirat, AT_FDCWD, path, 0755), AC_CGROUP_CREATE);
     folder = path;
     write_number("cgroup.max.depth", 0); /* one below it would keep it from being removed */
-    *stage = AC_CGROUP_MEMORY;
-    if ((result = limit_memory(limits->max_memory)) < 0)
-        return result;
-    *stage = AC_CGROUP_PIDS;
-    return limits->max_processes ? limit_tasks(limits->max_processes) : 0;
+    if (limits->max_memory)
+        ac_keeper_need(AC_STEP_CGROUP, limit_memory(limits->max_memory), AC_CGROUP_MEMORY);
+    if (limits->max_processes)
+        ac_keeper_need(AC_STEP_CGROUP, limit_tasks(limits->max_processes), AC_CGROUP_PIDS);
+    if (adopted)
+        ac_keeper_need(AC_STEP_CGROUP, write_number("cgroup.procs", adopted), AC_CGROUP_JOIN);
 }
 
 /* Forks a child that is born in the cgroup. If that fails, use `ac_cgroup_join`. */
@@ -118,14 +114,23 @@ void ac_cgroup_join(struct ac_block *block)
         ac_check(block, AC_STEP_CGROUP, write_number("cgroup.procs", 0), AC_CGROUP_JOIN);
 }
 
+/* The kernel notes a refused fork in our cgroup even if an ancestor's limit refused it. */
+static int has_hit_the_wall(void)
+{
+    if (read_number("pids.events", "max ") <= 0)
+        return 0;
+    int64_t wall = read_number("pids.max", ""), most = read_number("pids.peak", "");
+    if (most < 0) /* before Linux 6.1 */
+        most = read_number("pids.current", "");
+    return wall > 0 && most >= wall;
+}
+
 /* The limit that the kernel has had to enforce, or 0. */
 int ac_cgroup_verdict(void)
 {
     if (limits_memory && read_number("memory.events", "oom ") > 0)
         return AC_OVER_MEMORY;
-    return read_number("pids.events", "max ") > 0 && read_number("pids.max", "") > 0
-               ? AC_OVER_PROCESSES
-               : 0;
+    return has_hit_the_wall() ? AC_OVER_PROCESSES : 0;
 }
 
 /* -1 without the memory controller, and before Linux 5.19. */

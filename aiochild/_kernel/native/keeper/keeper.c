@@ -112,7 +112,7 @@ void ac_keeper_tell(int kind)
     struct ac_rusage usage;
     if (RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage) == 0)
         ac_copy_usage(&message->exit, &usage);
-    ac_limits_account(message);
+    ac_limits_account(message, kind == AC_EMPTY);
     if (kind == AC_EMPTY)
         end_duties();
     message->kind = kind;

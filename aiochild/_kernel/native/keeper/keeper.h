@@ -43,56 +43,31 @@ struct ac_stat {
     int ignores_children; /* so the kernel reaps them, and credits nobody */
     int thread;       /* one that is alive, and so shows the process's memory */
     int64_t born;     /* with the pid, it names one process */
-    int64_t faults, address_space, resident_pages;
+    int64_t faults, reaped_faults, address_space, resident_pages;
     struct ac_time own, reaped; /* in whole ticks */
 };
 
 int ac_proc_is_ours(void);
+char *ac_proc_path(char *out, int pid, const char *name);
 long ac_read_text(int directory, const char *path, char *text, size_t capacity);
 long ac_read_proc(int pid, const char *name, char *text, size_t capacity);
+void ac_each_line(int pid, const char *name, void (*visit)(const char *, void *), void *context);
 int64_t ac_value_after(const char *text, const char *key);
 int ac_read_stat(int pid, struct ac_stat *stat);
 int ac_parent_of(int pid);
 void ac_each_process(void (*visit)(int, void *), void *context);
+void ac_each_thread(int pid, void (*visit)(int, void *), void *context);
 long ac_each_child(int pid, int threads, void (*visit)(int, void *), void *context);
+int ac_cpu_clock(int pid);
 int64_t ac_cpu_clock_ns(int pid);
 
 /* ---- tree.c ---- */
 
 void ac_signal_descendants(int signal);
 
-/* ---- census.c: who is in the tree, and what they have used ---- */
-
-struct ac_member {
-    int pid;
-    int due;    /* read it again, even if it has not run */
-    int hidden; /* by hidepid: all that we can read is its clock */
-    int64_t clock_ns;
-    int64_t share, pages_at_share; /* for memory.c */
-    struct ac_stat stat;
-};
-
-struct ac_census {
-    struct ac_member *members; /* ancestors first */
-    int count;
-    int alive;
-    int crowded;            /* more than the most allowed were alive at one moment */
-    int64_t resident_pages; /* with shared pages counted for each member */
-    int64_t touched_pages;  /* ever: the tree's memory grows no faster than this */
-    struct ac_time living, reaped_by_living, departed;
-};
-
-extern struct ac_census ac_census;
-
-long ac_take_census(uint64_t most_alive);
-
-/* ---- memory.c ---- */
-
-int64_t ac_measure_memory(int64_t page_size);
-
 /* ---- cgroup.c ---- */
 
-long ac_cgroup_create(const struct ac_limits *limits, const char *path, int *stage);
+void ac_cgroup_create(const struct ac_limits *limits, const char *path, int adopted);
 long ac_cgroup_fork(void);
 void ac_cgroup_join(struct ac_block *block);
 int ac_cgroup_verdict(void);
@@ -107,11 +82,6 @@ void ac_limits_begin(struct ac_block *block);
 void ac_limits_child_made(void);
 int64_t ac_limits_pause_us(void);
 void ac_limits_enforce(void);
-void ac_limits_account(struct ac_message *message);
+void ac_limits_account(struct ac_message *message, int closes);
 
 #pragma GCC visibility pop
-
-static inline int64_t ac_larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}

@@ -1,11 +1,11 @@
-/* The tree's resident memory, with each shared page counted once. */
-#include "keeper.h"
+/* Measures the memory that the tree holds, and that the kernel cannot take back: anonymous
+ * pages, page tables and shared memory. A page counts once, however many members map it.
+ *
+ * Members are read one after another while they run. Where that leaves a doubt the figure errs
+ * downwards, since the next measurement can make up for that, and nothing undoes a kill. */
+#include "watch.h"
 
-#ifdef SYS_setfsuid32 /* on 32-bit CPUs the plain calls take 16-bit ids */
-enum { SET_FILES_GID = SYS_setfsgid32, SET_FILES_UID = SYS_setfsuid32 };
-#else
-enum { SET_FILES_GID = SYS_setfsgid, SET_FILES_UID = SYS_setfsuid };
-#endif
+static int64_t mapped_shmem; /* summed over the members that have been read */
 
 static int lies_between(int64_t value, int64_t one, int64_t other)
 {
@@ -30,53 +30,80 @@ static int borrows_memory(const struct ac_member *member)
            lies_between(child.resident_pages, before.resident_pages, after.resident_pages);
 }
 
-/* Root in a container may not trace, but may read what it could as that process's user. */
-static void read_as_its_user(int pid, const char *name, char *text, size_t capacity)
+/* Has the kernel walk the member's pages, and divide each among the processes that map it. */
+static long read_share(struct ac_member *member)
 {
-    if (ac_read_proc(pid, name, text, capacity) != -EACCES)
-        return;
-    ac_read_proc(pid, "status", text, capacity);
-    int64_t user = ac_value_after(text, "Uid:\t"), group = ac_value_after(text, "Gid:\t");
-    long own_group = RAW(SET_FILES_GID, group), own_user = RAW(SET_FILES_UID, user);
-    ac_read_proc(pid, name, text, capacity);
-    RAW(SET_FILES_UID, own_user);
-    RAW(SET_FILES_GID, own_group);
+    char text[2048];
+    long size = ac_read_proc(member->stat.thread, "smaps_rollup", text, sizeof text);
+    if (ac_value_after(text, "Pss_Anon:") < 0)
+        return size < 0 ? size : -ENOENT; /* before Linux 5.3 */
+    /* The kernel may drop pages that were given up by MADV_FREE, though they are resident. */
+    member->lazily_freed = ac_size_after(text, "LazyFree:");
+    member->share = ac_excess(ac_size_after(text, "Pss_Anon:"), member->lazily_freed);
+    member->exclusive = ac_smaller(ac_size_after(text, "Private_Dirty:"), member->share);
+    mapped_shmem += ac_size_after(text, "Pss_Shmem:");
+    ac_find_shmem(member);
+    return size;
 }
 
-/* A process that is not dumpable keeps its shares secret, and is charged for all it maps. */
-static void read_share(struct ac_member *member, int64_t page_size)
+/* The kernel does not say what a process shares if that process is not dumpable. But a fork
+ * starts with no page of its own, and takes a fault for each that it copies or adds. */
+static void estimate_share(struct ac_member *member, int64_t page_size)
 {
-    char text[512];
-    struct ac_stat now;
-    member->share = 0;
-    if (!member->stat.alive || borrows_memory(member) || !ac_read_stat(member->pid, &now))
+    const int64_t anonymous = member->resident.anonymous;
+    const int parent = member->stat.parent;
+    member->share = anonymous;
+    if (!member->stat.unexeced)
         return;
-    read_as_its_user(now.thread, "smaps_rollup", text, sizeof text);
-    int64_t kib = ac_value_after(text, "Pss:");
-    member->share = kib < 0 ? now.resident_pages * page_size : kib * 1024;
-    member->pages_at_share = now.resident_pages;
-    /* An earlier one may have been charged in full for a page that this one has mapped since. */
-    if (member != ac_census.members && ac_read_stat(member->pid, &now)) {
-        int64_t gained = ac_larger(now.resident_pages - member->stat.resident_pages, 0);
-        member->share = now.alive ? ac_larger(member->share - gained * page_size / 2, 0) : 0;
-        member->pages_at_share = ac_larger(member->pages_at_share, now.resident_pages);
-    }
+    member->share = ac_smaller(member->stat.faults * page_size, anonymous);
+    /* A huge page takes only one fault, but makes the fork larger than its parent. */
+    struct ac_resident parents;
+    ac_read_resident(parent, &parents);
+    if (parents.anonymous && parent != RAW(SYS_getpid))
+        ac_raise(&member->share, anonymous - parents.anonymous);
 }
 
-/* In bytes, for the members of the last census. The kernel walks every page for this. */
-int64_t ac_measure_memory(int64_t page_size)
+/* `inherited` is what an adopted child shared with the fork server at first, which is free. */
+void ac_measure_memory(struct ac_held *held, int64_t page_size, int64_t inherited)
 {
-    int64_t total = 0;
-    for (int i = 0; i < ac_census.count; i++)
-        read_share(&ac_census.members[i], page_size);
-    /* What one has let go of since, by an exit or an exec, may be in a later one's share too. */
-    for (int i = 0; i < ac_census.count; i++) {
-        const struct ac_member *member = &ac_census.members[i];
+    int64_t secret_shmem = 0;
+    mapped_shmem = 0;
+    for (int i = 0; i < ac_tree.count; i++) {
+        struct ac_member *member = &ac_tree.members[i];
         struct ac_stat now;
-        if (member->share && ac_read_stat(member->pid, &now)) {
-            int64_t released = ac_larger(member->pages_at_share - now.resident_pages, 0);
-            total += ac_larger(member->share - released * page_size, 0);
+        member->share = member->exclusive = member->resident_pages_then = 0;
+        if (!member->stat.alive || borrows_memory(member) || !ac_read_stat(member->pid, &now))
+            continue;
+        member->resident_pages_then = now.resident_pages;
+        if (ac_read_as_owner(member, read_share) < 0) {
+            estimate_share(member, page_size);
+            ac_raise(&secret_shmem, member->resident.shmem);
         }
     }
-    return total;
+
+    int64_t shares = 0, exclusive = 0, most_shared = 0, largest = 0, page_tables = 0;
+    for (int i = 0; i < ac_tree.count; i++) {
+        const struct ac_member *member = &ac_tree.members[i];
+        struct ac_stat now;
+        if (!member->resident_pages_then || !ac_read_stat(member->pid, &now) || !now.resident_pages)
+            continue;
+        /* What a member has let go of since, as by an exec, may be in a later one's share too. */
+        int64_t released = ac_excess(member->resident_pages_then, now.resident_pages) * page_size;
+        int64_t shrunk = ac_excess(member->stat.resident_pages, now.resident_pages) * page_size;
+        int64_t anonymous = ac_excess(member->resident.anonymous, member->lazily_freed + shrunk);
+        shares += ac_excess(member->share, released);
+        exclusive += ac_excess(member->exclusive, released);
+        if (member->exclusive)
+            ac_raise(&most_shared, anonymous - member->exclusive);
+        ac_raise(&largest, anonymous);
+        page_tables += member->resident.page_tables;
+    }
+
+    /* The shares are exact, unless a member is not dumpable or shares pages with a fork server.
+     * Then each of these is a lower bound. */
+    int64_t anonymous = ac_excess(ac_larger(shares, largest), inherited);
+    if (inherited)
+        ac_raise(&anonymous, exclusive + ac_excess(most_shared, inherited));
+    held->shmem = ac_larger(ac_charge_shmem(mapped_shmem), secret_shmem);
+    held->total = anonymous + page_tables + held->shmem;
 }

@@ -28,7 +28,8 @@ static char *append(char *out, const char *text)
     return out;
 }
 
-static char *proc_path(char *out, int pid, const char *name)
+/* Returns the end, where the NUL is. */
+char *ac_proc_path(char *out, int pid, const char *name)
 {
     return append(append(ac_format_number(append(out, "/proc/"), pid), "/"), name);
 }
@@ -47,8 +48,30 @@ long ac_read_text(int directory, const char *path, char *text, size_t capacity)
 long ac_read_proc(int pid, const char *name, char *text, size_t capacity)
 {
     char path[64];
-    proc_path(path, pid, name);
+    ac_proc_path(path, pid, name);
     return ac_read_text(AT_FDCWD, path, text, capacity);
+}
+
+/* For a file of any length. A line comes without its end, and is cut short if it is very long. */
+void ac_each_line(int pid, const char *name, void (*visit)(const char *, void *), void *context)
+{
+    char chunk[4096], line[4096];
+    ac_proc_path(line, pid, name);
+    long fd = ac_open(line, O_RDONLY), size;
+    if (fd < 0)
+        return;
+    for (size_t length = 0; (size = RAW(SYS_read, fd, chunk, sizeof chunk)) > 0;) {
+        for (long at = 0; at < size; at++) {
+            if (chunk[at] == '\n') {
+                line[length] = 0;
+                length = 0;
+                visit(line, context);
+            } else if (length < sizeof line - 1) {
+                line[length++] = chunk[at];
+            }
+        }
+    }
+    RAW(SYS_close, fd);
 }
 
 static int64_t number_at(const char *text)
@@ -67,7 +90,7 @@ int64_t ac_value_after(const char *text, const char *key)
         while (*rest && *text == *rest)
             text++, rest++;
         if (!*rest) {
-            while (*text == ' ')
+            while (*text == ' ' || *text == '\t')
                 text++;
             return number_at(text);
         }
@@ -83,8 +106,10 @@ enum {
     PARENT,
     FLAGS = 9,
     MINOR_FAULTS,
-    MAJOR_FAULTS = 12,
-    USER = 14,
+    REAPED_MINOR_FAULTS,
+    MAJOR_FAULTS,
+    REAPED_MAJOR_FAULTS,
+    USER,
     SYSTEM,
     REAPED_USER,
     REAPED_SYSTEM,
@@ -119,10 +144,10 @@ int ac_parent_of(int pid)
     return read_fields(pid, "stat", fields) ? (int)fields[PARENT] : -1;
 }
 
-static void each_thread(int pid, void (*visit)(int, void *), void *context)
+void ac_each_thread(int pid, void (*visit)(int, void *), void *context)
 {
     char path[64];
-    proc_path(path, pid, "task");
+    ac_proc_path(path, pid, "task");
     long fd = ac_open(path, O_RDONLY | O_DIRECTORY);
     if (fd >= 0) {
         ac_each_number((int)fd, visit, context);
@@ -156,6 +181,7 @@ int ac_read_stat(int pid, struct ac_stat *stat)
     stat->thread = pid;
     stat->born = fields[BORN];
     stat->faults = fields[MINOR_FAULTS] + fields[MAJOR_FAULTS];
+    stat->reaped_faults = fields[REAPED_MINOR_FAULTS] + fields[REAPED_MAJOR_FAULTS];
     stat->address_space = fields[ADDRESS_SPACE];
     stat->resident_pages = fields[RESIDENT];
     stat->own.total_us = (fields[USER] + fields[SYSTEM]) * TICK_US;
@@ -164,7 +190,7 @@ int ac_read_stat(int pid, struct ac_stat *stat)
     stat->reaped.system_us = fields[REAPED_SYSTEM] * TICK_US;
     /* Once its first thread has ended, a process shows as a zombie with no memory. */
     if (!stat->address_space && stat->threads > 1)
-        each_thread(pid, borrow_memory_figures, stat);
+        ac_each_thread(pid, borrow_memory_figures, stat);
     return 1;
 }
 
@@ -180,7 +206,7 @@ void ac_each_process(void (*visit)(int, void *), void *context)
 static long list_children(int thread, const struct visitor *visitor)
 {
     char text[4096];
-    append(ac_format_number(proc_path(text, visitor->pid, "task/"), thread), "/children");
+    append(ac_format_number(ac_proc_path(text, visitor->pid, "task/"), thread), "/children");
     long fd = ac_open(text, O_RDONLY), size;
     if (fd < 0)
         return fd;
@@ -212,16 +238,22 @@ long ac_each_child(int pid, int threads, void (*visit)(int, void *), void *conte
     struct visitor visitor = {pid, visit, context};
     if (threads == 1)
         return list_children(pid, &visitor);
-    each_thread(pid, visit_thread, &visitor);
+    ac_each_thread(pid, visit_thread, &visitor);
     return 0;
 }
 
-/* The CPU time of all its threads, or -1. It needs no permission, and no /proc. */
-int64_t ac_cpu_clock_ns(int pid)
+/* The id of the clock that has the CPU time of all a process's threads. */
+int ac_cpu_clock(int pid)
 {
     enum { SCHEDULED_TIME = 2 };
+    return (int)(~(unsigned)pid << 3 | SCHEDULED_TIME);
+}
+
+/* That clock's reading, or -1. It needs no permission, and no /proc. */
+int64_t ac_cpu_clock_ns(int pid)
+{
     long time[2];
-    if (RAW(SYS_clock_gettime, (int)(~(unsigned)pid << 3 | SCHEDULED_TIME), time) < 0)
+    if (RAW(SYS_clock_gettime, ac_cpu_clock(pid), time) < 0)
         return -1;
     return (int64_t)time[0] * 1000000000 + time[1];
 }

@@ -1,11 +1,8 @@
-"""Limits on the whole tree, as the keeper samples them. tests/manual/cgroups.py has cgroups."""
+"""Limits as an option, and `processes`. tests/manual/cgroups.py has the tests of cgroups."""
 
 import errno
 import os
 import pickle
-import shutil
-import signal
-import subprocess
 import typing
 
 import anyio
@@ -13,50 +10,25 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, Command, LimitExceeded, Limits, run, run_sync, shell, spawn
+from tests.limits.support import (
+    MIB,
+    NOT_DUMPABLE,
+    SLEEPERS,
+    SPIN,
+    UNPRIVILEGED,
+    assert_left_alone,
+    assert_stopped_by,
+    cpu,
+    limited,
+)
 from tests.support import SLOWDOWN, eventually, in_host, on_time, own_namespace, python
 from tests.support.processes import is_alive, wait_until
-
-MIB = 2**20
-# Every hog is bounded, and then waits, so that a limit that fails shows as a timeout.
-HOG = "data = b'x' * (96 << 20); import time; time.sleep(60)"
-SLEEPERS = "for i in 1 2 3 4 5 6 7 8; do sleep 60 & done; wait"
-SPIN = """
-import os, signal, time
-def spin(seconds):
-    while time.process_time() < seconds: pass
-def in_turn(count, seconds):
-    for _ in range(count):
-        if not os.fork():
-            spin(seconds)
-            os._exit(0)
-        try: os.wait()
-        except ChildProcessError: pass
-"""
-NOT_DUMPABLE = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)\n"
-# Root reads every process's files. Without its capabilities it is like any other user.
-UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
-
-
-def limited(command, **limits):
-    return run_sync(command, limits=Limits(**limits), timeout=40, check=False)
-
-
-def cpu(usage):
-    return usage.user_time + usage.system_time
-
-
-def assert_stopped_by(limit, result):
-    assert (result.stopped_by, result.returncode) == (limit, -signal.SIGKILL), result.stderr
-
-
-def assert_left_alone(result):
-    assert (result.stopped_by, result.returncode) == (None, 0), result.stderr
-
 
 # ---- Passing a limit
 
 
 @pytest.mark.anyio
+@pytest.mark.one_loop
 async def test_a_limit_kills_the_tree_and_raises(backend):
     with on_time(), pytest.raises(LimitExceeded, match="limit of 4 processes") as caught:
         await run(shell(f"trap '' TERM; echo began; {SLEEPERS}"), limits=Limits(processes=4))
@@ -65,81 +37,6 @@ async def test_a_limit_kills_the_tree_and_raises(backend):
     assert (result.stdout, result.ok, result.timed_out) == (b"began\n", False, False)
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy), copy.result) == (LimitExceeded, str(caught.value), result)
-
-
-def test_memory_is_summed_over_the_tree():
-    code = "import os, time; os.fork(); os.fork(); data = b'x' * (24 << 20); time.sleep(60)"
-    result = limited(python(code), memory=64 * MIB)
-    assert_stopped_by("memory", result)
-    assert result.usage.peak_memory > 64 * MIB > result.usage.max_rss
-    with pytest.raises(LimitExceeded, match="limit of 64 MiB"):
-        result.check()
-
-
-def test_writing_to_pages_shared_since_a_fork_counts():
-    code = """
-        import os, time
-        data = bytearray(b'x') * (40 << 20)
-        os.fork()
-        time.sleep(0.1)
-        for at in range(0, len(data), 4096): data[at] = 1
-        time.sleep(60)
-    """
-    assert_stopped_by("memory", limited(python(code), memory=64 * MIB))
-
-
-@pytest.mark.parametrize(
-    "escape",
-    [
-        "import os\nif os.fork(): os._exit(0)\nos.setsid()\nif os.fork(): os._exit(0)\n" + HOG,
-        f"import subprocess, sys, threading\nargv = [sys.executable, '-Sc', {HOG!r}]\n"
-        "threading.Thread(target=subprocess.run, args=[argv]).start()",
-        f"import ctypes, threading\ndef hog(): threading.Event().wait(0.1); {HOG}\n"
-        "threading.Thread(target=hog).start(); ctypes.CDLL(None).pthread_exit(0)",
-    ],
-    ids=["daemon", "child of a thread", "first thread gone"],
-)
-def test_memory_cannot_be_hidden(escape):
-    command = Command(python(escape), linger=None)
-    result = limited(command, memory=64 * MIB)
-    assert (result.stopped_by, result.ok) == ("memory", False)
-
-
-def test_a_process_that_is_not_dumpable_is_counted():
-    code = f"""
-        limits = aiochild.Limits(memory=64 << 20)
-        argv = [sys.executable, "-Sc", {NOT_DUMPABLE + HOG!r}]
-        print(aiochild.run_sync(argv, limits=limits, timeout=40, check=False).stopped_by)
-    """
-    assert in_host(code, prefix=UNPRIVILEGED) == "memory\n"
-
-
-@pytest.mark.parametrize("disposition", ["SIG_DFL", "SIG_IGN"])
-def test_the_time_of_children_that_have_ended_counts(disposition):
-    code = SPIN + f"signal.signal(signal.SIGCHLD, signal.{disposition}); in_turn(40, 0.05)"
-    result = limited(python(code), cpu_time=0.25)
-    assert_stopped_by("cpu_time", result)
-    assert 0.25 < cpu(result.usage) < 1.5
-    with pytest.raises(LimitExceeded, match=r"limit of 0\.25 s"):
-        result.check()
-
-
-def test_usage_has_the_children_of_a_parent_that_ignores_sigchld():
-    code = SPIN + "signal.signal(signal.SIGCHLD, signal.SIG_IGN); in_turn(2, 0.2)"
-    assert cpu(limited(python(code)).usage) > 0.25
-
-
-def test_a_perf_counter_finds_even_those_that_live_between_two_samples():
-    probe = """
-        import ctypes, platform, struct
-        wanted = struct.pack("IIQ24xQ16x", 1, 64, 1, 3 << 5)
-        call = 241 if platform.machine() == "aarch64" else 298
-        raise SystemExit(ctypes.CDLL(None).syscall(call, wanted, 0, -1, -1, 0) < 0)
-    """
-    if subprocess.run(python(probe)).returncode:
-        pytest.skip("perf_event_open is refused here")
-    code = SPIN + "signal.signal(signal.SIGCHLD, signal.SIG_IGN); in_turn(100, 0.002)"
-    assert cpu(limited(python(code), cpu_time=30).usage) >= 0.2
 
 
 def test_a_fork_storm_is_stopped():
@@ -184,78 +81,6 @@ def test_limits_outlast_a_host_that_lets_its_child_run_on(tmp_path):
 # ---- No false kills
 
 
-def test_shared_pages_count_once():
-    code = """
-        import os, time
-        data = b'x' * (100 << 20)
-        for number in range(8):
-            if not os.fork():
-                time.sleep(0.2 + number / 200)
-                os._exit(0)
-        for _ in range(8): os.wait()
-    """
-    result = limited(python(code), memory=140 * MIB)
-    assert_left_alone(result)
-    assert 100 * MIB < result.usage.peak_memory < 140 * MIB
-
-
-def test_a_shared_mapping_counts_once_while_workers_fault_it_in():
-    code = """
-        import mmap, os
-        data = mmap.mmap(-1, 100 << 20)
-        for at in range(0, len(data), 4096): data[at] = 1
-        for _ in range(12):
-            for _ in range(4):
-                if not os.fork():
-                    data[::65536]
-                    os._exit(0)
-            for _ in range(4): os.wait()
-    """
-    assert_left_alone(limited(python(code), memory=125 * MIB))
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-def test_another_users_shared_pages_count_once_without_the_right_to_trace():
-    script = "x=$(head -c 8000000 /dev/zero | tr '\\0' x); "
-    script += "for i in $(seq 12); do (sleep 0.3; :) & done; wait"
-    code = f"""
-        command = shell({script!r}, user=65534, group=65534, cwd="/")
-        print(aiochild.run_sync(command, limits=aiochild.Limits(64 << 20), check=False).stopped_by)
-    """
-    like_docker = ["setpriv", "--bounding-set=-sys_ptrace,-sys_admin,-perfmon"]
-    assert in_host(code, prefix=like_docker) == "None\n"
-
-
-@pytest.mark.parametrize("kcmp", ["allowed", "refused"])
-def test_a_child_that_borrows_its_parents_memory_until_its_exec_is_free(tmp_path, kcmp):
-    os.mkfifo(gate := tmp_path / "gate")
-    child = f"""if True:
-        import os, subprocess
-        subprocess.Popen(["sh", "-c", "sleep 0.3; : >{gate}"])
-        data = b'x' * (48 << 20)
-        stall = (os.POSIX_SPAWN_OPEN, 0, {str(gate)!r}, os.O_RDONLY, 0)
-        os.posix_spawn("/bin/true", ["true"], {{}}, file_actions=[stall])
-    """
-    code = f"""
-        from tests.support.seccomp import refuse
-        if {kcmp == "refused"}: refuse("kcmp", 1)
-        aiochild.run_sync([sys.executable, "-Sc", {child!r}], limits=aiochild.Limits(80 << 20))
-    """
-    in_host(code)
-
-
-def test_threads_zombies_and_address_space_are_free():
-    code = """
-        import mmap, os, threading, time
-        reserved = mmap.mmap(-1, 64 << 30, flags=mmap.MAP_PRIVATE, prot=0)
-        for _ in range(5):
-            if not (pid := os.fork()): os._exit(0)
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-        for _ in range(20): threading.Thread(target=time.sleep, args=[0.1]).start()
-    """
-    assert_left_alone(limited(python(code), memory=48 * MIB, processes=2))
-
-
 def test_processes_that_follow_one_another_are_not_added_up():
     script = "i=0; while [ $i -lt 200 ]; do /bin/true; i=$((i + 1)); done"
     assert_left_alone(limited(shell(script), processes=2))
@@ -265,18 +90,6 @@ def test_exactly_as_many_processes_as_the_limit_are_allowed():
     script = shell("sleep 0.2 & sleep 0.2 & wait")
     assert_left_alone(limited(script, processes=3))
     assert_stopped_by("processes", limited(shell("sleep 60 & sleep 60 & wait"), processes=2))
-
-
-def test_no_time_is_counted_twice():
-    code = SPIN + "in_turn(8, 0.025); print(sum(os.times()[:4]))"
-    result = limited(python(code), cpu_time=30)
-    assert cpu(result.usage) == pytest.approx(float(result.stdout), rel=0.15, abs=0.06)
-
-
-@pytest.mark.skipif(not shutil.which("node"), reason="needs node")
-def test_node_runs_in_a_small_part_of_what_it_reserves():
-    script = "new WebAssembly.Memory({initial: 1}); setTimeout(() => {}, 50)"
-    assert_left_alone(limited(["node", "-e", script], memory=128 * MIB, processes=1))
 
 
 def test_a_timeout_stays_a_timeout():
@@ -445,6 +258,8 @@ def test_what_hidepid_hides_is_still_counted_and_killed():
         ("cpu_time", "1", TypeError),
         ("cpu_time", 0, ValueError),
         ("cpu_time", float("nan"), ValueError),
+        ("disk", "1G", TypeError),
+        ("disk", 0, ValueError),
         ("cgroup", 3, TypeError),
         ("cgroup", "a\0b", ValueError),
     ],
@@ -463,7 +278,8 @@ def test_limits_must_be_limits_and_need_the_tree():
 
 
 def test_huge_limits_are_no_limits():
-    assert_left_alone(limited(["sleep", "0.03"], memory=2**62, processes=2**40, cpu_time=1e999))
+    huge = {"memory": 2**63 - 1, "processes": 2**40, "cpu_time": 1e999}
+    assert_left_alone(limited(["sleep", "0.1"], **huge))
 
 
 def test_a_folder_that_is_no_cgroup_is_refused(tmp_path):
@@ -481,6 +297,19 @@ def test_limits_are_a_value():
     assert hash(pickle.loads(data)) == hash(command) != hash(command.replace(limits=None))
     with pytest.raises(AttributeError):
         command.limits.memory = 1
+
+
+def test_limits_keep_their_released_order():
+    assert Limits(1, 2, 3, "folder") == Limits(memory=1, processes=2, cpu_time=3, cgroup="folder")
+
+
+def test_limits_that_were_pickled_before_disk_existed_load():
+    stored = (
+        b"ccopy_reg\n_reconstructor\np0\n(caiochild\nLimits\np1\nc__builtin__\nobject\np2\n"
+        b"Ntp3\nRp4\n(dp5\nVmemory\np6\nI1024\nsVprocesses\np7\nI2\n"
+        b"sVcpu_time\np8\nNsVcgroup\np9\nNsb."
+    )
+    assert pickle.loads(stored) == Limits(memory=1024, processes=2)
 
 
 def test_the_options_annotations_can_be_evaluated():
