@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeAlias
 
+from .._model.sandbox import Isolation
 from . import environment, fds, procfs
 from .native import KEEPER_PATH, lib
+from .sandbox.isolation import available as available_isolation
 
 Backend: TypeAlias = Literal["clone3", "clone", "vfork"]
 
@@ -19,10 +21,6 @@ BACKENDS: tuple[Backend, ...] = ("clone3", "clone", "vfork")
 _REFUSALS = (errno.ENOSYS, errno.EPERM, errno.EINVAL, errno.EACCES)
 
 _usable: dict[Backend, bool] = {}
-_NO_LANDLOCK = {
-    errno.ENOSYS: "Landlock (Linux 5.13), which this kernel lacks or this container hides",
-    errno.EOPNOTSUPP: "Landlock, which this kernel has turned off: add it to lsm= at boot",
-}
 
 
 @dataclass(frozen=True)
@@ -40,16 +38,18 @@ class Features:
     tree: bool
     tether: bool = False
     sandbox: bool = False
+    isolation: Isolation | None = None
 
 
 def features() -> Features:
-    """Says what this machine offers, given `AIOCHILD_BACKEND`."""
+    """Says what this machine offers, given `AIOCHILD_BACKEND` and `AIOCHILD_ISOLATION`."""
     backend = current_backend()
     pidfd = backend != "vfork"
     child = _probe(lib.ac_probe_child, pidfd)
     if child is None:
         child = _probe(lib.ac_probe_child, False) or 0
     group = _group.__wrapped__()
+    isolation = available_isolation()
     return Features(
         backend=backend,
         pidfd=pidfd,
@@ -59,7 +59,8 @@ def features() -> Features:
         parent_death_signal=bool(child & lib.AC_HAS_DEATH_SIGNAL),
         tree=bool(child & lib.AC_HAS_SUBREAPER) and procfs.proc_is_ours(),
         tether=bool(group & lib.AC_HAS_TETHER),
-        sandbox=_has_sandbox(),
+        sandbox=isolation is not None,
+        isolation=isolation,
     )
 
 
@@ -147,22 +148,3 @@ def _can_wait() -> bool:
     except OSError as error:
         return error.errno == errno.ECHILD
     return False
-
-
-def landlock_abi() -> int:
-    """The version of Landlock. It raises if no sandbox can be enforced here."""
-    abi: int = lib.ac_landlock_abi()
-    if abi <= 0:
-        what = _NO_LANDLOCK.get(-abi, "Landlock, which this container refuses")
-        raise OSError(-abi or errno.ENOSYS, f"sandbox needs {what}")
-    if not lib.ac_can_filter():
-        raise OSError(errno.ENOSYS, "sandbox needs seccomp filters, on x86-64 or aarch64")
-    return abi
-
-
-def _has_sandbox() -> bool:
-    try:
-        landlock_abi()
-    except OSError:
-        return False
-    return True

@@ -67,6 +67,7 @@ class Plan:
         self.identity: Identity | None = None
         self.flags: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
         self.contain = ""  # Nothing stops it but its caller, as under asyncio.
+        self.execs = True  # False for a child that goes on running Python, as a fork server's does
         self.pipe_size = 0
         self.moves: tuple[Move, ...] = ()
         self.paths: tuple[bytes, ...] = ()  # of the moves that open one
@@ -225,7 +226,7 @@ class Plan:
         """
         command = self.command
         contain: str = command.contain
-        if contain == "auto" and command.limits is not None:
+        if contain == "auto" and (command.limits is not None or command.sandbox is not None):
             contain = "tree"
         elif contain == "auto":
             contain = "process" if keeps_terminal else "group"
@@ -238,8 +239,8 @@ class Plan:
         if new_group:
             self.flags |= lib.AC_NEW_GROUP
         if contain == "tree":
-            is_implied = self.command.contain == "auto" and self.command.limits is not None
-            self.need_keeper("limits" if is_implied else "contain='tree'")
+            implied_by = "sandbox" if self.command.limits is None else "limits"
+            self.need_keeper(implied_by if self.command.contain == "auto" else "contain='tree'")
 
     def lead_session(self, *, with_terminal: bool = False) -> None:
         """With `with_terminal`, descriptor 0 becomes the session's controlling terminal."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
-import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -17,7 +17,6 @@ Isolation: TypeAlias = Literal["namespaces", "supervisor", "strict"]
 
 _WEB_PORTS = (80, 443)
 _LONGEST_NAME = 253
-_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[^]]+)\]|(?P<host>[^:]+))(?::(?P<port>[0-9]{1,5}))?")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -127,7 +126,7 @@ def parse_destination(text: str) -> Destination:
         if (parts := _HOST_AND_PORT.fullmatch(text)) is None:
             raise ValueError(text)
         host = _ipv6_address(parts["ipv6"]) if parts["ipv6"] else _name_or_address(parts["host"])
-    except (ValueError, OSError):
+    except ValueError:
         kind = "a URL" if "://" in text else "not a host with an optional port"
         raise ValueError(f"sandbox.network has {text!r}, which is {kind}: write {_FORMS}") from None
     if parts["port"] is None:
@@ -137,15 +136,17 @@ def parse_destination(text: str) -> Destination:
 
 
 def _ipv6_address(text: str) -> str:
-    packed = socket.inet_pton(socket.AF_INET6, text).removeprefix(_IPV4_MAPPED)
-    return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
+    address = ipaddress.IPv6Address(text)
+    if address.scope_id is not None:
+        raise ValueError(text)
+    return str(address.ipv4_mapped or address)
 
 
 def _name_or_address(text: str) -> str:
     name = text.encode("idna").decode().lower().removesuffix(".")
     labels = name.removeprefix("*.").split(".")
     if _NUMBER.fullmatch(labels[-1]):  # A resolver would take "127.1" for an address too.
-        return socket.inet_ntoa(socket.inet_pton(socket.AF_INET, name))
+        return str(ipaddress.IPv4Address(name))
     if len(name) > _LONGEST_NAME or not all(map(_LABEL.fullmatch, labels)):
         raise ValueError(text)
     return name

@@ -10,6 +10,8 @@ import struct
 
 _EVERYWHERE = {"pidfd_send_signal": 424, "pidfd_open": 434, "clone3": 435, "close_range": 436}
 _EVERYWHERE |= {
+    "pidfd_getfd": 438,
+    "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,
@@ -30,6 +32,7 @@ _BY_CPU = {
     "kcmp": (312, 272),
     "memfd_create": (319, 279),
     "madvise": (28, 233),
+    "mount": (165, 40),
     "mprotect": (10, 226),
     "openat": (257, 56),
     "pipe2": (293, 59),
@@ -40,6 +43,7 @@ _BY_CPU = {
     "rt_sigprocmask": (14, 135),
     "sendmsg": (46, 211),
     "setgroups": (116, 159),
+    "setns": (308, 268),
     "setpgid": (109, 154),
     "setpriority": (141, 140),
     "setresgid": (119, 149),
@@ -50,6 +54,7 @@ _BY_CPU = {
     "socketpair": (53, 199),
     "timerfd_create": (283, 85),
     "timerfd_settime": (286, 86),
+    "unshare": (272, 97),
     "waitid": (247, 95),
 }
 _LOAD, _EQUALS, _RETURN = 0x20, 0x15, 0x06
@@ -73,7 +78,8 @@ def refuse(call, error=errno.ENOSYS, *, where=None):
 
 def like_docker():
     refuse("clone3")
-    refuse("close_range", errno.EPERM)
+    for call in ("close_range", "unshare", "setns", "mount", "pidfd_getfd", "kcmp"):
+        refuse(call, errno.EPERM)
 
 
 def without_pidfds():

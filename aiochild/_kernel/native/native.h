@@ -73,10 +73,11 @@ long ac_receive_rights(int socket, void *data, size_t size, int *fds, size_t *co
 long ac_clone(struct ac_block *block, int (*run)(void *), int backend, long flags,
               int32_t *parent_word);
 
-/* sandbox.c and filter.c */
-void ac_build_ruleset(struct ac_block *block);
+/* sandbox.c and mounts.c */
+void ac_prepare_sandbox(struct ac_block *block);
 void ac_enter_sandbox(struct ac_block *block);
-long ac_install_filter(const struct ac_sandbox *sandbox);
+int ac_enter_namespaces(struct ac_block *block);
+int ac_try_namespaces(void);
 
 #pragma GCC visibility pop
 
@@ -172,7 +173,7 @@ static inline int ac_parse_number(const char *text)
 }
 
 /* Appends a number that is not negative, and returns the end. */
-static inline char *ac_format_number(char *out, int value)
+static inline char *ac_format_number(char *out, uint32_t value)
 {
     if (value >= 10)
         out = ac_format_number(out, value / 10);
@@ -180,23 +181,74 @@ static inline char *ac_format_number(char *out, int value)
     return out;
 }
 
-/* Calls `visit` for each entry of an open directory whose name is a number. */
-static inline long ac_each_number(int directory, void (*visit)(int, void *), void *context)
+/* Appends a string without its zero byte, and returns the end. */
+static inline char *ac_append(char *out, const char *text)
+{
+    while (*text)
+        *out++ = *text++;
+    return out;
+}
+
+static inline int ac_is_same_string(const char *one, const char *other)
+{
+    for (; *one == *other; one++, other++)
+        if (!*one)
+            return 1;
+    return 0;
+}
+
+enum { AC_FD_PATH_SIZE = 32 };
+
+/* Writes the name that /proc has for our descriptor into `path`, and returns `path`. */
+static inline const char *ac_fd_path(char *path, int fd)
+{
+    *ac_format_number(ac_append(path, "/proc/self/fd/"), (uint32_t)fd) = 0;
+    return path;
+}
+
+/* Calls `visit(directory, name, context)` for each entry of an open directory but "." and "..".
+ * It stops at a negative result, and returns that. */
+static inline long ac_each_entry(int directory, long (*visit)(int, const char *, void *),
+                                 void *context)
 {
     enum { LENGTH_OFFSET = 16, NAME_OFFSET = 19 }; /* in struct linux_dirent64 */
-    unsigned char entries[4096];
+    char entries[4096];
     long size;
     while ((size = RAW(SYS_getdents64, directory, entries, sizeof entries)) > 0) {
         for (long at = 0; at < size;) {
+            const char *name = entries + at + NAME_OFFSET;
             uint16_t length;
             __builtin_memcpy(&length, entries + at + LENGTH_OFFSET, sizeof length);
-            int number = ac_parse_number((const char *)entries + at + NAME_OFFSET);
-            if (number >= 0)
-                visit(number, context);
+            int is_dots = ac_is_same_string(name, ".") || ac_is_same_string(name, "..");
+            long result = is_dots ? 0 : visit(directory, name, context);
+            if (result < 0)
+                return result;
             at += length;
         }
     }
     return size;
+}
+
+struct ac_number_visitor {
+    void (*visit)(int, void *);
+    void *context;
+};
+
+static inline long ac_visit_if_number(int directory, const char *name, void *context)
+{
+    const struct ac_number_visitor *visitor = context;
+    int number = ac_parse_number(name);
+    (void)directory;
+    if (number >= 0)
+        visitor->visit(number, visitor->context);
+    return 0;
+}
+
+/* Calls `visit` for each entry of an open directory whose name is a number. */
+static inline long ac_each_number(int directory, void (*visit)(int, void *), void *context)
+{
+    struct ac_number_visitor visitor = {visit, context};
+    return ac_each_entry(directory, ac_visit_if_number, &visitor);
 }
 
 #endif

@@ -142,8 +142,6 @@ void ac_set_up(struct ac_block *block)
     if (umask)
         RAW(SYS_umask, *umask);
     ac_place_descriptors(block);
-    if (ac_record(block, AC_RECORD_SANDBOX))
-        ac_build_ruleset(block);
     int leads_session = choose_group(block);
     if (directory)
         ac_check(block, AC_STEP_CHDIR, RAW(SYS_chdir, directory), 0);
@@ -151,6 +149,8 @@ void ac_set_up(struct ac_block *block)
         add_nice(block, *nice, leads_session);
     else if (leads_session)
         stay_as_nice();
+    if (ac_record(block, AC_RECORD_SANDBOX))
+        ac_prepare_sandbox(block);
     AC_EACH(const struct ac_rlimit, limit, block, AC_RECORD_RLIMIT) {
         long result = RAW(SYS_prlimit64, 0, limit->resource, &limit->soft, 0);
         ac_check(block, AC_STEP_RLIMIT, result, (int)limit->resource);
@@ -175,16 +175,12 @@ static void change_identity(struct ac_block *block, const struct ac_identity *id
 static void pass_on_descriptors(struct ac_block *block, int to_keeper)
 {
     const struct ac_move *moves = ac_moves(block);
-    const struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
     const int flag = to_keeper ? 0 : FD_CLOEXEC;
     for (int i = 0; i < ac_move_count(block); i++)
         if (moves[i].target < AC_HOLD && moves[i].source >= 0)
             RAW(SYS_fcntl, moves[i].source, F_SETFD, flag);
-    if (block->plan.flags & AC_IDS_AFTER_EXEC) {
+    if (block->plan.flags & AC_IDS_AFTER_EXEC)
         RAW(SYS_fcntl, block->plan.report_fd, F_SETFD, flag);
-        if (sandbox)
-            RAW(SYS_fcntl, sandbox->ruleset_fd, F_SETFD, flag);
-    }
 }
 
 /* The rest of the plan, for a child that runs a program. */

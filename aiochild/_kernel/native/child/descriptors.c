@@ -138,11 +138,8 @@ void ac_let_go_of_others(struct ac_block *block)
 /* A path such as /dev/fd/N means the caller's N, which may have another number here. */
 static long open_again(int fd, int flags)
 {
-    char path[32], *end = path;
-    for (const char *part = "/proc/self/fd/"; *part;)
-        *end++ = *part++;
-    *ac_format_number(end, fd) = 0;
-    return ac_open(path, flags);
+    char path[AC_FD_PATH_SIZE];
+    return ac_open(ac_fd_path(path, fd), flags);
 }
 
 /* Carries out the moves. */

@@ -1,5 +1,5 @@
-/* Confines the child with Landlock, fewer capabilities, and the filter of filter.c.
- * Any step that fails ends the child. The rules of child.c apply. */
+/* Confines the child with Landlock, fewer capabilities and a seccomp filter, as the plan's records
+ * say. Any step that fails ends the child. The rules of child.c apply. */
 #include "native.h"
 
 #include <sys/prctl.h>
@@ -7,29 +7,15 @@
 
 enum { CREATE_RULESET = 444, ADD_RULE, RESTRICT_SELF };
 
-/* Landlock's rights. A ruleset denies those that it handles, unless a rule grants them. */
+/* Those of Landlock's rights that a rule for a single file may have. */
 enum {
     EXECUTE = 1 << 0,
     WRITE_FILE = 1 << 1,
     READ_FILE = 1 << 2,
-    READ_DIR = 1 << 3,
-    REMOVE_FILE = 1 << 5,
-    MAKE_CHAR = 1 << 6,
-    MAKE_REG = 1 << 8,
-    MAKE_BLOCK = 1 << 11,
-    REFER = 1 << 13, /* the first that ABI 1 lacks */
     TRUNCATE = 1 << 14,
     IOCTL_DEV = 1 << 15,
-
-    READING = EXECUTE | READ_FILE | READ_DIR,
-    OF_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV
-};
-
-enum { SCOPE_ABSTRACT_SOCKETS = 1, SCOPE_SIGNALS = 2 };
-
-struct ruleset {
-    long fd;
-    uint64_t handled;
+    RESOLVE_UNIX = 1 << 16,
+    OF_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
 };
 
 int ac_landlock_abi(void)
@@ -38,55 +24,74 @@ int ac_landlock_abi(void)
     return (int)RAW(CREATE_RULESET, 0, 0, ASK_VERSION);
 }
 
-static uint64_t handled_rights(const struct ac_sandbox *sandbox)
+/* A kernel that takes filters gets as far as reading this one, which is not there. */
+int ac_can_filter(void)
 {
-    uint32_t abi = sandbox->landlock_abi;
-    uint64_t rights = REFER - 1;
-    rights |= (abi >= 2 ? REFER : 0) | (abi >= 3 ? TRUNCATE : 0) | (abi >= 5 ? IOCTL_DEV : 0);
-    return sandbox->flags & AC_SANDBOX_READ_ALL ? rights & ~(uint64_t)READING : rights;
+    enum { FILTER_MODE = 2 };
+    return AC_CAN_FILTER && RAW(SYS_prctl, PR_SET_SECCOMP, FILTER_MODE, 0) == -EFAULT;
 }
 
-static uint64_t rights_of(char kind)
-{
-    switch (kind) {
-    case AC_RULE_WRITE: /* A device node of its own would let root write to the disk. */
-        return ~(uint64_t)(MAKE_CHAR | MAKE_BLOCK);
-    case AC_RULE_DEVICE:
-        return READ_FILE | WRITE_FILE | IOCTL_DEV;
-    case AC_RULE_SHARED_MEMORY:
-        return READ_FILE | WRITE_FILE | TRUNCATE | MAKE_REG | REMOVE_FILE;
-    default:
-        return READING;
-    }
-}
-
-static long grant(const struct ruleset *ruleset, long fd, uint64_t rights)
+static long grant(const struct ac_sandbox *sandbox, long fd, uint64_t rights)
 {
     enum { PATH_BENEATH = 1 };
     struct {
         uint64_t rights;
         int32_t fd;
-    } rule = {rights & ruleset->handled, (int32_t)fd};
-    return rule.rights ? RAW(ADD_RULE, ruleset->fd, PATH_BENEATH, &rule, 0) : 0;
+    } rule = {rights & sandbox->file_rights, (int32_t)fd};
+    return rule.rights ? RAW(ADD_RULE, sandbox->ruleset_fd, PATH_BENEATH, &rule, 0) : 0;
 }
 
-static long grant_path(const struct ruleset *ruleset, char kind, const char *path)
+/* The host has found the user's paths already. One that cannot be opened now is granted nothing. */
+static long unless_out_of_reach(long error)
 {
-    long fd = ac_open(path, O_PATH);
-    if (fd < 0) {
-        int is_ours = kind != AC_RULE_WRITE && kind != AC_RULE_READ;
-        return is_ours && (fd == -ENOENT || fd == -ENOTDIR || fd == -EACCES) ? 0 : fd;
-    }
-    long result = grant(ruleset, fd, rights_of(kind));
-    if (result == -EINVAL) /* not a directory */
-        result = grant(ruleset, fd, rights_of(kind) & OF_FILES);
+    return error == -ENOENT || error == -ENOTDIR || error == -EACCES ? 0 : error;
+}
+
+static long grant_path(const struct ac_sandbox *sandbox, int folder, const char *path, int flags,
+                       uint64_t rights)
+{
+    long fd = RAW(SYS_openat, folder, path, O_PATH | O_CLOEXEC | flags);
+    if (fd < 0)
+        return unless_out_of_reach(fd);
+    long result = grant(sandbox, fd, rights);
+    if (result == -EINVAL) /* not a folder */
+        result = grant(sandbox, fd, rights & OF_FILES);
     RAW(SYS_close, fd);
+    return result == -EBADFD ? 0 : result; /* Landlock does not guard a pipe or a namespace */
+}
+
+struct entries {
+    const struct ac_sandbox *sandbox;
+    const char *skipped;
+    uint64_t rights;
+};
+
+static long grant_entry(int folder, const char *name, void *context)
+{
+    const struct entries *entries = context;
+    for (const char *skipped = entries->skipped; *skipped; skipped = ac_next_string(skipped))
+        if (ac_is_same_string(name, skipped))
+            return 0;
+    return grant_path(entries->sandbox, folder, name, O_NOFOLLOW, entries->rights);
+}
+
+static long add_rule(const struct ac_sandbox *sandbox, const struct ac_rule *rule)
+{
+    const char *path = (const char *)(rule + 1);
+    struct entries entries = {sandbox, ac_next_string(path), rule->rights};
+    if (!*entries.skipped)
+        return grant_path(sandbox, AT_FDCWD, path, 0, rule->rights);
+    long folder = ac_open(path, O_RDONLY | O_DIRECTORY);
+    if (folder < 0)
+        return unless_out_of_reach(folder);
+    long result = ac_each_entry((int)folder, grant_entry, &entries);
+    RAW(SYS_close, folder);
     return result;
 }
 
 /* Lets /dev/stdout and the like be opened again, for what the descriptor itself allows.
  * Landlock takes no rule for a pipe or a socket, and needs none. */
-static void grant_stream(const struct ruleset *ruleset, int fd)
+static void grant_stream(const struct ac_sandbox *sandbox, int fd)
 {
 #if AC_CAN_FILTER /* where libc's struct stat is the kernel's */
     struct stat status;
@@ -96,45 +101,36 @@ static void grant_stream(const struct ruleset *ruleset, int fd)
     uint64_t rights = mode == O_RDONLY || mode == O_RDWR ? READ_FILE : 0;
     if (mode == O_WRONLY || mode == O_RDWR)
         rights |= WRITE_FILE | TRUNCATE | IOCTL_DEV;
-    grant(ruleset, fd, rights);
+    grant(sandbox, fd, rights);
 #else
-    (void)ruleset, (void)fd;
+    (void)sandbox, (void)fd;
 #endif
 }
 
-/* Call it once the descriptors are in place, and before the directory, the limits or the
- * ids change what a path means or whether it can be opened. */
-void ac_build_ruleset(struct ac_block *block)
+/* Makes the namespaces, and builds the ruleset. Call it once the descriptors are in place, and
+ * before rlimits or a change of ids could keep a path from being opened. */
+void ac_prepare_sandbox(struct ac_block *block)
 {
     struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
-    struct {
-        uint64_t files, ports, scopes;
-    } handled = {handled_rights(sandbox), 0, 0};
-    if (sandbox->landlock_abi >= 6)
-        handled.scopes =
-            SCOPE_SIGNALS | (sandbox->flags & AC_SANDBOX_NETWORK ? 0 : SCOPE_ABSTRACT_SOCKETS);
-    struct ruleset ruleset = {RAW(CREATE_RULESET, &handled, sizeof handled, 0), handled.files};
-    ac_check(block, AC_STEP_LANDLOCK, ruleset.fd, 0);
+    if (ac_record(block, AC_RECORD_NAMESPACES) && ac_enter_namespaces(block))
+        sandbox->capabilities = 0; /* a new user namespace gave it them all, and it had none */
 
+    long fd = RAW(CREATE_RULESET, sandbox, offsetof(struct ac_sandbox, capabilities), 0);
+    sandbox->ruleset_fd = (int32_t)ac_check(block, AC_STEP_LANDLOCK, fd, 0);
     int index = 0;
-    AC_EACH(const char, rule, block, AC_RECORD_RULE)
-        ac_check(block, AC_STEP_RULE, grant_path(&ruleset, rule[0], rule + 1), index++);
-    for (int fd = 0; fd <= 2; fd++)
-        grant_stream(&ruleset, fd);
+    AC_EACH(const struct ac_rule, rule, block, AC_RECORD_RULE)
+        ac_check(block, AC_STEP_RULE, add_rule(sandbox, rule), index++);
+    for (int stream = 0; stream <= 2; stream++)
+        grant_stream(sandbox, stream);
+    const struct ac_move *moves = ac_moves(block);
     for (int i = 0; i < ac_move_count(block); i++)
-        if (ac_moves(block)[i].target > 2)
-            grant_stream(&ruleset, ac_moves(block)[i].target);
-    sandbox->ruleset_fd = (int32_t)ruleset.fd;
+        if (moves[i].target > 2)
+            grant_stream(sandbox, moves[i].target);
 }
 
-/* Root keeps its rights over files, ids, signals and ports, which the sandbox bounds, and
- * loses those that go round it: modules, raw I/O, BPF, opening by handle and the rest.
- * With no_new_privs, no exec brings them back. */
-static long drop_capabilities(int shares_memory)
+/* With no_new_privs, no exec brings them back. */
+static long drop_capabilities(uint32_t kept, int shares_memory)
 {
-    enum { CHOWN, DAC_OVERRIDE, FOWNER = 3, FSETID, KILL, SETGID, SETUID, BIND = 10, NET_RAW = 13 };
-    const uint32_t kept = 1 << CHOWN | 1 << DAC_OVERRIDE | 1 << FOWNER | 1 << FSETID | 1 << KILL |
-                          1 << SETGID | 1 << SETUID | 1 << BIND | 1 << NET_RAW;
     uint32_t header[2] = {0x20080522, 0}, excess = 0; /* version 3, and this thread */
     struct {
         uint32_t effective, permitted, inheritable;
@@ -142,9 +138,9 @@ static long drop_capabilities(int shares_memory)
     long result = RAW(SYS_capget, header, sets);
     if (result < 0)
         return result;
-    /* With fewer capabilities than the host we could be traced by its user's other processes,
+    /* With fewer capabilities than the keeper we could be traced by its user's other processes,
      * while still in its memory. Unless we are root, the exec leaves only inheritable ones. */
-    int at_exec = shares_memory && RAW(SYS_geteuid) != 0;
+    int at_exec = shares_memory && kept && RAW(SYS_geteuid) != 0;
     for (int i = 0; i < 2; i++) {
         uint32_t mask = i == 0 ? kept : 0;
         excess |= (sets[i].permitted | sets[i].inheritable) & ~mask;
@@ -157,14 +153,23 @@ static long drop_capabilities(int shares_memory)
     return excess ? RAW(SYS_capset, header, sets) : 0;
 }
 
+static long install_filter(const void *instructions)
+{
+    enum { FILTER_MODE = 2, INSTRUCTION_SIZE = 8 };
+    struct {
+        uint16_t count;
+        const void *instructions;
+    } program = {(uint16_t)(ac_body_size(instructions) / INSTRUCTION_SIZE), instructions};
+    return RAW(SYS_prctl, PR_SET_SECCOMP, FILTER_MODE, &program);
+}
+
 /* The last step of the set-up, which it would otherwise hinder. It confines one thread. */
 void ac_enter_sandbox(struct ac_block *block)
 {
     const struct ac_sandbox *sandbox = ac_record(block, AC_RECORD_SANDBOX);
-    int ruleset = sandbox->ruleset_fd;
     ac_check(block, AC_STEP_PRIVILEGES, RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1), 0);
-    ac_check(block, AC_STEP_PRIVILEGES, drop_capabilities(block->sharing), 0);
-    ac_check(block, AC_STEP_LANDLOCK, RAW(RESTRICT_SELF, ruleset, 0), 0);
-    RAW(SYS_close, ruleset);
-    ac_check(block, AC_STEP_FILTER, ac_install_filter(sandbox), 0);
+    ac_check(block, AC_STEP_PRIVILEGES, drop_capabilities(sandbox->capabilities, block->sharing), 0);
+    ac_check(block, AC_STEP_LANDLOCK, RAW(RESTRICT_SELF, sandbox->ruleset_fd, 0), 0);
+    RAW(SYS_close, sandbox->ruleset_fd);
+    ac_check(block, AC_STEP_FILTER, install_filter(ac_record(block, AC_RECORD_FILTER)), 0);
 }

@@ -137,3 +137,34 @@ int ac_probe_exec(const char *keeper)
     ac_block_free(block);
     return pid < 0 ? (int)pid : cleared;
 }
+
+static int exec_keeper_to_try_namespaces(void *argument)
+{
+    const struct ac_block *block = argument;
+    const char *argv[] = {"aiochild-keeper", "namespaces", 0}, *envp[] = {0};
+    RAW(SYS_dup3, block->plan.report_fd, 1, 0);
+    return (int)RAW(SYS_execve, block + 1, argv, envp);
+}
+
+/* The keeper program makes the trial, since a security module's answer depends on the program.
+ * It answers on a pipe, because the host may reap it or ignore SIGCHLD. */
+int ac_probe_namespaces(const char *keeper)
+{
+    int ends[2], result = ac_open_pipe(ends, 0);
+    if (result < 0)
+        return result;
+    struct ac_block *block = ac_block_new(strlen(keeper) + 1);
+    long pid = -ENOMEM;
+    if (block) {
+        strcpy((char *)(block + 1), keeper);
+        block->plan.report_fd = ends[1];
+        pid = ac_clone(block, exec_keeper_to_try_namespaces, AC_CLONE, WAITED_FOR, NULL);
+        reap(pid);
+        ac_block_free(block);
+    }
+    int32_t found = AC_PROBE_UNSHARE * AC_PROBE_STAGE + EPERM; /* if a filter killed it */
+    RAW(SYS_fcntl, ends[0], F_SETFL, O_NONBLOCK);
+    RAW(SYS_read, ends[0], &found, sizeof found);
+    ac_close_all(ends, 2);
+    return pid < 0 ? (int)pid : found;
+}

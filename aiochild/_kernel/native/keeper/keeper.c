@@ -24,6 +24,7 @@ static int report_fd = -1, child_fd = -1;
 /* Before the child is made. */
 static void begin_duties(struct ac_block *block)
 {
+    ac_folders_make(block);
     ac_limits_begin(block);
 }
 
@@ -31,6 +32,7 @@ static void begin_duties(struct ac_block *block)
 static void end_duties(void)
 {
     ac_cgroup_remove();
+    ac_folders_remove();
 }
 
 /* ---- Descriptors ---- */
@@ -317,6 +319,10 @@ static int take_channel(struct ac_block *block)
 
 int main(int argc, char **argv)
 {
+    if (argc == 2 && ac_is_same_string(argv[1], "namespaces")) { /* for ac_probe_namespaces */
+        int32_t found = ac_try_namespaces();
+        return RAW(SYS_write, 1, &found, sizeof found) < 0;
+    }
     if (argc == 2) /* for ac_probe_exec */
         ac_sleep_us(30000000);
     struct ac_block *block = ac_take_over(argv + argc + 1);

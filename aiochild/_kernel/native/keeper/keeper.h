@@ -61,6 +61,13 @@ long ac_each_child(int pid, int threads, void (*visit)(int, void *), void *conte
 int ac_cpu_clock(int pid);
 int64_t ac_cpu_clock_ns(int pid);
 
+/* ---- folders.c: a sandbox's own folders ---- */
+
+void ac_folders_make(struct ac_block *block);
+void ac_folders_remove(void);
+/* The bytes in the tree's own /dev/shm, or 0 if it has none. Update the members first. */
+int64_t ac_shared_memory_size(void);
+
 /* ---- tree.c ---- */
 
 void ac_signal_descendants(int signal);
