@@ -2,12 +2,16 @@
 
 import gc
 import importlib.util
+import os
 
 import hypothesis
 import pytest
 
 import aiochild
 from tests.support import leaks
+
+# Many tests start an interpreter, which would otherwise compile all that it imports each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 hypothesis.settings.register_profile(
     "quick",
