@@ -3,13 +3,14 @@
 import os
 import re
 import signal
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 from aiochild import Limits, run_sync
-from tests.support import SLOWDOWN, in_host
+from tests.support import SLOWDOWN
 
 MIB = 2**20
 # Every hog is bounded, and then waits, so that a limit that fails shows as a timeout.
@@ -38,13 +39,14 @@ def limited(command, **limits):
 
 def limited_without_privilege(command, **limits):
     """The verdict and the peak in MiB, from a host with no capability, as in a container."""
-    code = f"""
+    code = f"""if True:
+        import aiochild
         limits = aiochild.Limits(**{limits!r})
         result = aiochild.run_sync({command!r}, limits=limits, timeout={40 * SLOWDOWN}, check=False)
         assert result.stopped_by or result.ok, result.stderr
         print(result.stopped_by, result.usage.peak_memory >> 20)
     """
-    verdict, peak = in_host(code, prefix=UNPRIVILEGED).split()
+    verdict, peak = run_sync([*UNPRIVILEGED, sys.executable, "-c", code], text=True).stdout.split()
     return None if verdict == "None" else verdict, int(peak)
 
 
@@ -70,12 +72,12 @@ def assert_left_alone(result):
 
 
 def is_resting(keeper):
-    """Whether the keeper sleeps through a span in which it would otherwise take eight samples."""
+    """Whether the keeper sleeps through a span in which it would otherwise take four samples."""
 
     def wakings():
         status = Path(f"/proc/{keeper}/status").read_text()
         return re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status)[1]
 
     before = wakings()
-    time.sleep(0.08)
+    time.sleep(0.045)
     return wakings() == before

@@ -17,30 +17,33 @@ WAKINGS = {
     "forks": (shell('read go; "$@"; :', *python(FILL)).argv, "memory"),
     "crowds": (shell(f"read go; {SLEEPERS}").argv, "processes"),
 }
-HOST = """
-    from tests.limits.support import is_resting
-    from tests.support import seccomp
-    from tests.support.processes import stat, wait_until
-    if {in_container}:
-        seccomp.like_docker()
-    async def main():
-        limits = aiochild.Limits(memory=256 << 20, processes=4)
-        async with spawn({argv!r}, stdin=PIPE, stdout=PIPE, limits=limits) as child:
-            assert wait_until(lambda: is_resting(stat(child.pid)[1]))
-            await child.stdin.send(b"\\n")
-            result = await child.collect(check=False)
-            print(result.stopped_by, result.stdout)
-    go(main)
-"""
 
 
-@pytest.mark.parametrize("in_container", [False, True], ids=["with perf", "without"])
-@pytest.mark.parametrize("waking", WAKINGS)
-def test_a_tree_that_wakes_is_stopped_in_time(waking, in_container):
+async def wake(waking):
     argv, limit = WAKINGS[waking]
-    code = HOST.format(argv=list(argv), in_container=in_container)
+    limits = Limits(memory=128 << 20, processes=4)
+    async with spawn(argv, stdin=PIPE, stdout=PIPE, limits=limits) as child:
+        assert wait_until(lambda: is_resting(stat(child.pid)[1]))
+        await child.stdin.send(b"\n")
+        result = await child.collect(check=False)
+    assert (result.stopped_by, result.stdout) == (limit, b"")
+
+
+@pytest.mark.parametrize("waking", WAKINGS)
+def test_a_tree_that_wakes_is_stopped_in_time(waking):
     with on_time():
-        assert in_host(code) == f"{limit} b''\n"
+        anyio.run(wake, waking)
+
+
+def test_it_is_stopped_in_time_where_there_are_no_perf_counters():
+    code = """
+        from tests.limits.test_idle import WAKINGS, wake
+        from tests.support.seccomp import like_docker
+        like_docker()
+        for waking in WAKINGS:
+            anyio.run(wake, waking)
+    """
+    in_host(code)
 
 
 def test_the_keeper_rests_again_and_keeps_no_alarm_of_the_last_rest():

@@ -13,12 +13,12 @@ enum {
     PAUSE_FACTOR_WHILE_GROWING = 2,
     LONGEST_PAUSE_US = 250000,
     IDLE_AFTER_US = 30000,
-    IDLE_PERIOD_US = 5000000 /* when the alarms are complete, and samples only a precaution */
+    IDLE_PERIOD_US = 5000000 /* Another program can still change what an idle tree holds. */
 };
 
 static const struct ac_limits *limits; /* NULL where there are none */
 static int verdict;
-static int64_t next_sample_us;
+static int64_t next_sample_us, last_sample_us;
 static int64_t counted_from[AC_FIGURES]; /* the totals when a pool's last call ended */
 static enum ac_alarms alarms;
 
@@ -90,14 +90,18 @@ static int64_t take_sample(enum ac_urgency urgency)
     return ac_larger(PERIOD_US, ac_smaller(pause_us, LONGEST_PAUSE_US));
 }
 
-/* How soon a process that was forked without ringing an alarm could take the tree to a limit. */
-static int64_t time_to_a_limit_us(void)
+/* How long to rely on the alarms. If they miss forks, that is the time in which a new process
+ * could take the tree to a limit. */
+static int64_t idle_pause_us(void)
 {
     enum { BYTES_PER_US = 2048 }; /* a fast program filling pages */
+    if (alarms == AC_ALARMS_COMPLETE)
+        return IDLE_PERIOD_US;
     int64_t memory = room(ac_memory.ceiling, limits->max_memory);
     int64_t bytes = ac_smaller(memory, room(used(AC_WRITTEN), limits->max_disk));
     int64_t cpu_us = room(used(AC_CPU_US), limits->max_cpu_us);
-    return ac_smaller(ac_smaller(bytes / BYTES_PER_US, cpu_us), LONGEST_PAUSE_US);
+    int64_t time_us = ac_smaller(bytes / BYTES_PER_US, cpu_us);
+    return ac_larger(PERIOD_US, ac_smaller(time_us, LONGEST_PAUSE_US));
 }
 
 /* Sets the alarms once the tree is idle, and clears them when it is not. Returns how long the
@@ -107,7 +111,7 @@ static int64_t rest_if_idle(int64_t now_us)
     static int64_t rest_from_us, cost_us;
     int is_idle = !ac_tree.is_active && ac_memory.ceiling <= ac_memory.peak;
     if (is_idle && alarms)
-        return alarms == AC_ALARMS_COMPLETE ? IDLE_PERIOD_US : time_to_a_limit_us();
+        return idle_pause_us();
     if (is_idle && now_us < rest_from_us)
         return 0;
     if (is_idle) {
@@ -124,9 +128,22 @@ static int64_t rest_if_idle(int64_t now_us)
 
 static void sample(enum ac_urgency urgency)
 {
-    int64_t pause_us = take_sample(urgency), now_us = ac_clock_us(CLOCK_MONOTONIC);
+    int64_t pause_us = take_sample(urgency);
+    last_sample_us = ac_clock_us(CLOCK_MONOTONIC);
     if (!judge())
-        next_sample_us = now_us + ac_larger(pause_us, rest_if_idle(now_us));
+        next_sample_us = last_sample_us + ac_larger(pause_us, rest_if_idle(last_sample_us));
+}
+
+/* Puts the next sample off if the tree is still idle, and returns whether it did. */
+static int rest_on(void)
+{
+    int64_t now_us = ac_clock_us(CLOCK_MONOTONIC);
+    if (verdict || now_us >= last_sample_us + IDLE_PERIOD_US || ac_any_member_has_run())
+        return 0;
+    /* At a multiple of the pause, so that the machine wakes once for many keepers. */
+    int64_t pause_us = idle_pause_us() / PERIOD_US * PERIOD_US;
+    next_sample_us = (now_us / pause_us + 1) * pause_us;
+    return 1;
 }
 
 /* Whether the figures have grown enough, since the last yes, to be worth waking the host. */
@@ -182,7 +199,7 @@ int64_t ac_limits_pause_us(void)
  * killing the tree. */
 void ac_limits_enforce(void)
 {
-    if (!alarms && ac_limits_pause_us() != 0)
+    if (alarms ? rest_on() : ac_limits_pause_us() != 0)
         return;
     if (!verdict)
         sample(AC_WHEN_DUE);

@@ -4,6 +4,8 @@
  * small part of what /proc would cost. Nothing here signals, so a mistake harms no stranger. */
 #include "watch.h"
 
+#include <sys/wait.h>
+
 #ifdef SYS_setfsuid32 /* on 32-bit CPUs the plain calls take 16-bit ids */
 enum { SET_FILES_GID = SYS_setfsgid32, SET_FILES_UID = SYS_setfsuid32 };
 #else
@@ -144,6 +146,15 @@ static void add_if_ours(int pid, void *unused)
         add(pid, unused);
 }
 
+/* A process that only computes gains no memory and writes nothing. System time is counted in
+ * ticks, so a little work in the kernel may show only later. */
+static int has_used_the_kernel(const struct ac_stat *before, const struct ac_stat *now)
+{
+    return now->faults != before->faults || now->reaped_faults != before->reaped_faults ||
+           now->resident_pages != before->resident_pages ||
+           now->own.system_us != before->own.system_us;
+}
+
 /* Reads a member again, and adds its new children, which may move the list.
  * Returns 0 if the member is gone. */
 static int follow(int index)
@@ -169,11 +180,13 @@ static int follow(int index)
     int is_new = member->stat.born < 0;
     if (is_new ? !is_ours(now.parent) : now.born != member->stat.born)
         return 0; /* the number has gone to another process */
-    if (now.faults != member->stat.faults || now.resident_pages != member->stat.resident_pages)
-        ac_read_resident(now.thread, &member->resident);
+    int has_changed = has_used_the_kernel(&member->stat, &now);
     ac_copy(&member->stat, &now, sizeof now);
     ac_raise(&member->clock_ns, clock);
-    if (has_run)
+    ac_tree.has_changed |= has_changed;
+    if (has_changed)
+        ac_read_resident(now.thread, &member->resident);
+    if (has_changed || (has_run && limits->max_disk))
         ac_read_as_owner(member, read_writes);
 
     struct ac_member *parent = find(now.parent);
@@ -225,7 +238,7 @@ static int walk(int from)
             ac_tree.alive += counts_as_alive(member);
         } else {
             ac_add_own_use(ac_tree.departed, member);
-            ac_tree.is_active = 1;
+            ac_tree.is_active = ac_tree.has_changed = 1;
             place_of[member->pid] = 0;
             member->pid = 0;
         }
@@ -258,19 +271,38 @@ void ac_members_begin(const struct ac_limits *wanted)
 {
     limits = wanted;
     keeper = (int)RAW(SYS_getpid);
-    capacity = 256;
-    place_of = ac_map(AC_PID_LIMIT * sizeof *place_of); /* few pages are touched */
-    ac_tree.members = ac_map((size_t)capacity * sizeof(struct ac_member));
+}
+
+static int has_children(void)
+{
+    char unused[128]; /* a siginfo_t */
+    return RAW(SYS_waitid, P_ALL, 0, unused, WEXITED | WNOHANG | WNOWAIT | __WALL) != -ECHILD;
+}
+
+/* Whether an update could find anything new. It costs a small part of one. */
+int ac_any_member_has_run(void)
+{
+    for (int i = 0; i < ac_tree.count; i++)
+        if (ac_cpu_clock_ns(ac_tree.members[i].pid) != ac_tree.members[i].clock_ns)
+            return 1;
+    return 0;
 }
 
 /* Brings the list up to date. Ancestors are read first, so that nothing is seen both in a child
  * and, once that is reaped, in its parent. Returns -ENOMEM if the list could not hold all. */
 long ac_update_members(void)
 {
+    ac_tree.alive = ac_tree.is_active = ac_tree.has_changed = 0;
+    if (!ac_tree.count && !has_children()) /* most runs end before the first sample */
+        return 0;
+    if (!capacity) {
+        capacity = 256;
+        place_of = ac_map(AC_PID_LIMIT * sizeof *place_of); /* few pages are touched */
+        ac_tree.members = ac_map((size_t)capacity * sizeof(struct ac_member));
+    }
     if (!place_of || !ac_tree.members)
         return -ENOMEM;
     updates++;
-    ac_tree.alive = ac_tree.is_active = 0;
     int has_lists_of_children = ac_each_child(keeper, 1, add, 0) == 0;
     if ((walk(0) || !has_lists_of_children) && !ac_tree.crowded) {
         int known = ac_tree.count;

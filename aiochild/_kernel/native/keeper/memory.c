@@ -104,6 +104,8 @@ void ac_measure_memory(struct ac_held *held, int64_t page_size, int64_t inherite
     int64_t anonymous = ac_excess(ac_larger(shares, largest), inherited);
     if (inherited)
         ac_raise(&anonymous, exclusive + ac_excess(most_shared, inherited));
+    /* These three may have the same files. The last is a sandbox's own /dev/shm. */
     held->shmem = ac_larger(ac_charge_shmem(mapped_shmem), secret_shmem);
+    ac_raise(&held->shmem, ac_shared_memory_size());
     held->total = anonymous + page_tables + held->shmem;
 }

@@ -27,21 +27,24 @@ static int64_t inherited; /* what an adopted child shares with the fork server *
 
 /* One sample's cheap figures, in bytes. */
 struct sizes {
-    int64_t faulted;      /* what the faults since the last sample can have filled */
-    int64_t new_shmem;    /* on the whole machine, since the last sample */
-    int64_t mapped;       /* the members' sizes, with a shared page in each */
-    int64_t gained;       /* by how much those sizes have grown */
-    int64_t largest;      /* the tree holds at least this, unless some is lazily freed */
-    int64_t with_shmem;   /* the largest process, with the shmem that it may have made */
-    int64_t highest;      /* the highest resident size that any process has reached */
+    int64_t faulted;    /* what the faults since the last sample can have filled */
+    int64_t new_shmem;  /* on the whole machine, since the last sample */
+    int64_t mapped;     /* the members' sizes, with a shared page in each */
+    int64_t gained;     /* by how much those sizes have grown */
+    int64_t largest;    /* the largest process: the tree holds at least this */
+    int64_t with_shmem; /* the same, with the shmem that the process may have made */
+    int64_t highest;    /* the highest resident size that any process has reached */
 };
 
 /* The most pages that one process was seen to have resident, and that cost the tree nothing. */
 static int64_t most_free;
 
+static int64_t faults_before; /* the total when `read_faults` last ran */
+
+/* Works out what the tree's new page faults can have filled, and notes the machine's shmem. */
 static void read_faults(struct sizes *sizes)
 {
-    static int64_t faults_before, cpu_us_before, huge_before;
+    static int64_t cpu_us_before, huge_before;
     static char text[16384];
     const int64_t page = limits->page_size, huge_page = page * page / 8;
     ac_read_text(AT_FDCWD, "/proc/vmstat", text, sizeof text);
@@ -56,6 +59,7 @@ static void read_faults(struct sizes *sizes)
     huge_before = huge;
 }
 
+/* Returns how much of the member's resident shmem is not free. */
 static int64_t note_free_pages(const struct ac_member *member)
 {
     int64_t others_shmem = ac_excess(member->resident.shmem, ac_shmem_faulted());
@@ -121,10 +125,9 @@ void ac_update_peak(int64_t largest_reaped, enum ac_urgency urgency)
     struct sizes sizes;
     ac_clear(&sizes, sizeof sizes);
     sizes.highest = largest_reaped;
-    if (ac_tree.is_active || urgency == AC_AT_ONCE) {
+    has_run |= ac_tree.is_active;
+    if (ac_tree.has_changed || ac_totals[AC_FAULTS] > faults_before || urgency == AC_AT_ONCE)
         read_faults(&sizes);
-        has_run = 1;
-    }
     read_sizes(&sizes);
 
     /* A write to a page shared since a fork is a fault, but changes no size. */

@@ -35,13 +35,16 @@ struct ac_tree {
     int count;
     int alive;     /* without zombies and helpers */
     int crowded;   /* more than the limit were alive at one moment */
-    int is_active; /* a member has come, gone or run since the update before; helpers may run */
+    /* Since the update before the last: */
+    int is_active;   /* a member has come or gone, or one that is no helper has run */
+    int has_changed; /* a member has done more than compute */
     int64_t departed[AC_FIGURES]; /* what those that are gone had used themselves, when last seen */
 };
 
 extern struct ac_tree ac_tree;
 
 void ac_members_begin(const struct ac_limits *limits);
+int ac_any_member_has_run(void);
 long ac_update_members(void);
 int ac_is_helper(const struct ac_member *member);
 void ac_add_own_use(int64_t *figures, const struct ac_member *member);
