@@ -7,23 +7,38 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
-from .._engine.execution import Execution
+from .._engine.execution import Execution, StoppedBeforeStart
 from .._engine.schedule import Schedule, check_items, check_limit
 from .._engine.settings import CHECKS, STREAMS, RunOptions, Settings
 from .._io.pipes import Pipe
 from .._io.routes import Fed, Routes
-from .._loops.monitor import Monitor
 from .._loops.reactor import Reactor
+from .._loops.scope import Scope
 from .._model import checks
-from .._model.command import Command, CommandLike, as_command
+from .._model.command import Command, CommandLike, as_command, with_options
 from .._model.options import check_options
-from .._model.result import FinishedJob
+from .._model.result import FinishedJob, outcome_of
+from .child import on_start_of
+
+
+class _JobOptions(RunOptions, total=False):
+    text: bool | None
+    encoding: str | None
 
 
 class Job:
-    """An item for `run_many` whose options are laid over the shared ones.
+    """An item for `run_many` that has options of its own.
 
-    `key` comes back in its `FinishedJob`.
+    Args:
+        command: A `Command`, or a list of arguments.
+        key: Any value. It comes back in the job's `FinishedJob`.
+        options: Those of `run`. They are laid over the ones that all jobs share.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. The message names it.
+
+    Example:
+        jobs = [Job(["ruff", "check"], key="lint"), Job(["pytest"], key="test", timeout=600)]
     """
 
     def __init__(
@@ -31,16 +46,14 @@ class Job:
         command: CommandLike,
         *,
         key: Any = None,
-        text: bool | None = None,
-        encoding: str | None = None,
-        **options: Unpack[RunOptions],
+        **options: Unpack[_JobOptions],
     ) -> None:
         own: dict[str, Any] = dict(options)
+        if own.get("text") is None:
+            own.pop("text", None)
+        elif not own["text"]:
+            own.setdefault("encoding", None)  # A shared one would make it text after all.
         self._run_options = {name: own.pop(name) for name in (*CHECKS, *STREAMS) if name in own}
-        if text is not None:
-            self._run_options["text"] = text
-        if encoding is not None or (text is not None and not text):
-            self._run_options["encoding"] = encoding
         for name in self._run_options.keys() & CHECKS.keys():
             CHECKS[name](name, self._run_options[name])
         self._command_options = check_options(own)
@@ -62,9 +75,27 @@ def run_many(
     encoding: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Jobs:
-    """Runs the commands, `limit` at a time. Use it with `async with`, then `async for`.
+    """Runs any number of commands, a few at a time, and gives a `FinishedJob` for each.
 
-    Leaving the block stops those that still run.
+    Use it with `async with`, and then `async for`. Leaving the block stops the jobs that still run.
+    A job's failure is not raised: it is the job's `error`.
+
+    Args:
+        commands: An iterable or async iterable of commands or `Job`s. It is read lazily.
+        limit: How many run at once, up to 100,000. The default is one for each usable CPU.
+        ordered: Gives the jobs in the order of the input, and not as they finish.
+        retries: How often a job that has an error is run again.
+        fail_fast: At the first final failure, starts no more jobs and stops those that run.
+        options: Those of `run`, for every job.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. The message names it.
+        Whatever `commands` raises, after the jobs that it gave before.
+
+    Example:
+        async with run_many((["gzip", path] for path in paths), limit=4) as jobs:
+            async for job in jobs:
+                print(job.index, job.error)
     """
     check_items("commands", commands)
     return Jobs(
@@ -101,7 +132,7 @@ class Jobs(Schedule[FinishedJob]):
         super().__init__(commands, limit, ordered, loop)
         self._run_options = {name: options[name] for name in (*CHECKS, *STREAMS) if name in options}
         self._settings = Settings(options)
-        self._routes = self._settings.take_routes(options)
+        self._routes = self._settings.take_routes(options).shared()
         if _is_read_once(self._settings, self._routes):
             raise ValueError("every job gets the same input, so it cannot be an iterator")
         if retries:
@@ -110,15 +141,12 @@ class Jobs(Schedule[FinishedJob]):
         self._retries = retries
         self._fail_fast = fail_fast
         self._executions: set[Execution] = set()
-        self._files = {file.path for file in self._routes.files()}
-        self._fresh_files = self._files.copy()  # that no job has truncated yet
-        self._is_truncating = False
 
     def _prepare(
-        self, monitor: Monitor, index: int, item: Any
+        self, loop: Reactor, index: int, item: Any
     ) -> Callable[[], Awaitable[FinishedJob | None]]:
         try:
-            return partial(self._run, monitor, self._order(index, item))
+            return partial(self._run, loop, self._order(index, item))
         except Exception as error:
             command, key = (item.command, item.key) if isinstance(item, Job) else (item, None)
             return partial(self._refuse, FinishedJob(index, command, None, error, key))
@@ -127,7 +155,7 @@ class Jobs(Schedule[FinishedJob]):
         if not isinstance(item, Job):
             command = as_command(item, self._command_options)
             return _Order(index, None, command, self._settings, self._routes)
-        command = item.command._with({**self._command_options, **item._command_options})
+        command = with_options(item.command, {**self._command_options, **item._command_options})
         options = {**self._run_options, **item._run_options}
         for name, rival in (("input", "stdin"), ("stdin", "input")):
             if name in item._run_options and rival not in item._run_options:
@@ -136,18 +164,17 @@ class Jobs(Schedule[FinishedJob]):
         routes = settings.take_routes(options)
         if self._retries:
             _check_repeatable(settings, routes)
-        if self._files:
-            routes = routes.with_one_name_a_file(self._routes.files())
+        routes = routes.with_one_name_a_file(self._routes.files())
         return _Order(index, item.key, command, settings, routes)
 
     async def _refuse(self, job: FinishedJob) -> FinishedJob:
         self._on_final(job)
         return job
 
-    async def _run(self, monitor: Monitor, order: _Order) -> FinishedJob | None:
+    async def _run(self, loop: Reactor, order: _Order) -> FinishedJob | None:
         job = None
         for attempt in range(1, self._retries + 2):
-            if (latest := await self._attempt(monitor, order, attempt)) is None:
+            if (latest := await self._attempt(loop, order, attempt)) is None:
                 break
             job = latest
             if job.error is None:
@@ -158,50 +185,37 @@ class Jobs(Schedule[FinishedJob]):
 
     def _on_final(self, job: FinishedJob) -> None:
         if job.error is not None and self._fail_fast:
-            self._call_off()
+            self.call_off()
 
-    def _call_off(self) -> None:
+    def call_off(self) -> None:
         """Starts no more, and stops those that run, which are still reported."""
         self._start_no_more()
         for execution in list(self._executions):
             execution.stop()
 
-    async def _attempt(self, monitor: Monitor, order: _Order, attempt: int) -> FinishedJob | None:
-        """None if it was called off before it started."""
-        routes, on_start, fresh = order.routes, None, set()
-        if self._files:
-            # One job at a time may be truncating a shared file, and the others then append.
-            await monitor.until(lambda: not self._is_truncating)
-            fresh = self._fresh_files & {file.path for file in routes.files()}
-            routes = routes.appending_to(self._files, truncating=fresh)
-            if fresh:
-                self._is_truncating, on_start = True, partial(self._on_truncated, monitor, fresh)
-        execution = Execution(Monitor(monitor.loop), order.settings)
+    async def _attempt(self, loop: Reactor, order: _Order, attempt: int) -> FinishedJob | None:
+        """Returns None if the job was called off before it started."""
+        if not self._is_open:
+            return None
+        scope = Scope(loop)
+        execution = Execution(scope, order.settings)
         result = error = None
         self._executions.add(execution)
         try:
-            if self._is_open:
-                await execution.run((order.command,), routes, on_start)
-            if not execution.lifecycles:
-                return None
-            result = execution.stage_results()[0]
-            if result._outcome.always_raises or order.settings.check:
+            await execution.run([order.command], order.routes, on_start_of(scope, order.settings))
+            result = execution.result()
+            if outcome_of(result).always_raises or order.settings.check:
                 result.check()
+        except StoppedBeforeStart:
+            return None
         except Exception as failure:
-            error, started = failure, execution.lifecycles
-            if result is None and started and started[0].process.failure is None:
+            error, stages = failure, execution.stages
+            if result is None and stages and stages[0].lifecycle.start_error is None:
                 with suppress(Exception):  # To make it may be the very thing that failed.
-                    result = execution.stage_results(has_failed=True)[0]
+                    result = execution.result(has_failed=True)
         finally:
             self._executions.discard(execution)
-            if fresh & self._fresh_files:
-                self._on_truncated(monitor, set(), None)
         return FinishedJob(order.index, order.command, result, error, order.key, attempt)
-
-    def _on_truncated(self, monitor: Monitor, files: set[bytes], lifecycle: object) -> None:
-        self._fresh_files -= files
-        self._is_truncating = False
-        monitor.notify()
 
 
 def _is_read_once(settings: Settings, routes: Routes) -> bool:

@@ -7,14 +7,22 @@ from typing import NoReturn, Self
 
 from .._kernel import fds, pidfds
 from .._loops.current import current_loop
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from .._model import checks
+from .._model.errors import ClosedPidFd
 
 
 class PidFd:
-    """Owns one pidfd. Make one with `PidFd.open`, or get one from `Child.pidfd`."""
+    """A handle on one process, which no reuse of its pid can fool. It owns one descriptor.
 
-    __module__ = "aiochild"
+    Make one with `PidFd.open`, or get one from `Child.pidfd`. Once it is closed, its methods raise
+    an error that is both an `OSError` and a `ValueError`.
+
+    Example:
+        with PidFd.open(pid) as process:
+            process.send_signal(signal.SIGTERM)
+            await process.wait()
+    """
 
     _fd: fds.Fd
 
@@ -29,7 +37,7 @@ class PidFd:
 
     @classmethod
     def open(cls, pid: int) -> Self:
-        """A handle on any process. Raises `ProcessLookupError` if there is none."""
+        """Returns a handle on the process `pid`. Raises `ProcessLookupError` if there is none."""
         return cls._of(pidfds.open_pidfd(checks.integer("pid", pid, 1, checks.INT_MAX)))
 
     def _open_fd(self) -> fds.Fd:
@@ -38,6 +46,7 @@ class PidFd:
         return self._fd
 
     def fileno(self) -> int:
+        """Returns the descriptor, which stays this object's."""
         return self._open_fd().number
 
     def send_signal(self, sig: int) -> None:
@@ -48,9 +57,10 @@ class PidFd:
     async def wait(self) -> None:
         """Returns when the process has exited. It does not reap."""
         with self.dup() as own:  # so that any number of tasks can wait, and `close` is safe
-            await Monitor(current_loop()).until_ready(own.fileno())
+            await Scope(current_loop()).until_ready(own.fileno())
 
     def dup(self) -> Self:
+        """Returns a second handle on the process, which is closed apart from this one."""
         with fds.lock:
             return self._of(self._open_fd().dup())
 
@@ -60,6 +70,7 @@ class PidFd:
             return self._open_fd().detach()
 
     def close(self) -> None:
+        """Closes the descriptor, which does not affect the process. It may be called again."""
         self._fd.close()
 
     def __enter__(self) -> Self:
@@ -74,7 +85,3 @@ class PidFd:
     def __repr__(self) -> str:
         number = self._fd.number
         return f"<PidFd {number if number >= 0 else 'closed'}>"
-
-
-class ClosedPidFd(OSError, ValueError):
-    """Files raise `ValueError` once closed, and sockets `OSError`."""

@@ -3,71 +3,91 @@
 from __future__ import annotations
 
 import codecs
+import math
 import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, overload
 
-import anyio
+from anyio import (
+    BrokenResourceError,
+    BusyResourceError,
+    ClosedResourceError,
+    DelimiterNotFound,
+    EndOfStream,
+    IncompleteRead,
+)
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from .._io.feed import as_bytes
 from .._io.lines import MAX_LINE, LineSplitter, LineTooLong, check_line_ends
-from .._io.output import Output
+from .._io.output import Output, Reader, State
 from .._io.pipes import CHUNK, Input, Pipe
-from .._io.search import REACH, Search
-from .._io.unread import Unread
+from .._io.search import REACH, Search, SearchTooSlow
 from .._loops.current import current_loop
+from .._loops.scope import Scope
 from .._model import checks
 from .._model.messages import with_tail
 
 _FIRST_STEP = 1024
+_LAST_SEARCH = 0.25  # what a slow pattern gets past the timeout, for output that came in time
 
 
 def _check_loop(pipe: Pipe) -> None:
-    if pipe.is_open and current_loop().native is not pipe.monitor.loop.native:
+    if pipe.is_open and current_loop().native is not pipe.scope.loop.native:
         raise RuntimeError("this stream belongs to another event loop")
 
 
 class InputStream(ByteSendStream):
-    """A child's stdin."""
+    """A child's stdin, as `Child.stdin` gives it. One task at a time may use it.
 
-    _is_busy = False
+    Example:
+        await child.stdin.send(b"quit\\n")
+        await child.stdin.aclose()
+    """
 
-    def __init__(self, pipe: Input) -> None:
+    def __init__(self, scope: Scope, pipe: Input) -> None:
+        self._scope = scope
         self._pipe = pipe
+        self._is_busy = False
 
     async def send(self, item: bytes | bytearray | memoryview) -> None:
-        """Returns once the kernel has it all. If cancelled, a part may have been sent."""
+        """Returns once the kernel has all of `item`. If cancelled, it may have sent a part.
+
+        Raises:
+            anyio.BrokenResourceError: The child has closed its stdin.
+            anyio.ClosedResourceError: This stream is closed.
+            anyio.BusyResourceError: Another task is sending.
+        """
         if (rest := as_bytes(item)) is None:
             raise TypeError(f"send() takes bytes, not {type(item).__name__}")
         pipe = self._pipe
         if self._is_busy or pipe.is_watched:
-            raise anyio.BusyResourceError("writing to")
+            raise BusyResourceError("writing to")
         _check_loop(pipe)
         self._is_busy = True
         try:
             await current_loop().checkpoint()
             while True:
                 if not pipe.is_open:
-                    raise anyio.ClosedResourceError
+                    raise ClosedResourceError
                 try:
                     rest = rest[pipe.write(rest) :]
                 except OSError as error:
-                    raise anyio.BrokenResourceError("the child has closed its stdin") from error
+                    raise BrokenResourceError("the child has closed its stdin") from error
                 if not rest:
                     return
-                await pipe.until_room()
+                await pipe.until_room(self._scope)
         finally:
             self._is_busy = False
 
     async def aclose(self) -> None:
-        """The child sees the end of its input."""
+        """Closes the stream, so that the child sees the end of its input."""
         try:
             if marker := self._pipe.end_marker():
                 await self.send(marker)
-        except (anyio.BrokenResourceError, anyio.BusyResourceError):
+        except (BrokenResourceError, BusyResourceError):
             pass
         finally:
             self._pipe.close()
@@ -75,111 +95,96 @@ class InputStream(ByteSendStream):
 
 
 class OutputStream(ByteReceiveStream):
-    """A child's stdout or stderr. It is buffered, and a cancelled read loses nothing."""
+    """A child's stdout or stderr, as `Child.stdout` gives it.
 
-    _is_closed = False
-    _unread: Unread
+    It is buffered, and a read that is cancelled or fails loses nothing. Each read raises
+    `anyio.BusyResourceError` if another task is reading, and `anyio.ClosedResourceError` once the
+    stream is closed.
 
-    def __init__(self, pipe: Output) -> None:
+    Example:
+        async for line in child.stdout.lines(text=True):
+            print(line)
+    """
+
+    def __init__(self, scope: Scope, pipe: Output) -> None:
+        self._scope = scope
         self._pipe = pipe
-        self._splitter: LineSplitter | None = None
+        self._buffer = pipe.buffer
+        self._is_closed = False
+        self._batch = _Batch()
 
     @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        if self._pipe.is_being_read():
-            raise anyio.BusyResourceError("reading from")
-        if self._is_closed:
-            raise anyio.ClosedResourceError
+    def _reading(self) -> Iterator[None]:
+        if self._is_closed or self._pipe.reader is Reader.FEED:
+            raise ClosedResourceError
+        if self._pipe.reader is not Reader.NOBODY:
+            raise BusyResourceError("reading from")
         _check_loop(self._pipe)
-        self._unread = unread = self._pipe.unread()
-        unread.begin_reading()
+        self._pipe.begin_reading(Reader.STREAM)
         try:
             yield
         finally:
-            unread.is_in_use = False
-            unread.update()
-
-    async def _begin(self) -> bytearray:
-        await current_loop().checkpoint()
-        return self._unread.everything()
+            self._pipe.end_reading()
 
     async def _fill(self, timeout: float | None = None) -> bool:
-        """Adds to the buffer. Returns False at the end, and after `timeout`."""
-        pipe, unread = self._pipe, self._unread
-        size = len(unread.data)
-        if pipe.is_open and not (pipe.targets or pipe.is_hurried) and pipe.pump():
-            await pipe.monitor.loop.share()
-            if len(unread.data) > size:
-                return True
-
-        def is_closed() -> bool:
-            return not pipe.is_open or pipe.is_hurried or pipe.is_left_to_targets
-
-        unread.is_wanted = True
-        try:
-            unread.update()
-            await pipe.monitor.until_within(lambda: len(unread.data) > size or is_closed(), timeout)
-        finally:
-            unread.is_wanted = False
-        if len(unread.data) > size:
+        """Makes more readable. Returns False at the end of the stream, and after `timeout`."""
+        if await self._pipe.fill(self._scope, timeout):
             return True
-        if is_closed() and (self._is_closed or pipe.is_hurried or not pipe.ended):
-            raise anyio.ClosedResourceError
+        if self._is_closed or self._pipe.state not in (State.OPEN, State.ENDED):
+            raise ClosedResourceError
         return False
 
-    def _take(self, size: int, skip: int = 0) -> bytes:
-        buffer = self._unread.data
-        with memoryview(buffer) as view:
-            data = view[:size].tobytes()
-        del buffer[: size + skip]
-        return data
-
     async def receive(self, max_bytes: int = CHUNK) -> bytes:
-        """Some bytes. Raises `anyio.EndOfStream` at the end."""
+        """Returns up to `max_bytes` once there are any. At the end, raises `anyio.EndOfStream`."""
         checks.integer("max_bytes", max_bytes, 1)
-        with self._in_use():
-            if not await self._begin() and not await self._fill():
-                raise anyio.EndOfStream
-            return self._take(max_bytes)
+        with self._reading():
+            await current_loop().checkpoint()
+            if not self._buffer.readable and not await self._fill():
+                raise EndOfStream
+            return self._buffer.take(max_bytes)
 
     async def read(self) -> bytes:
-        """All that is left."""
-        with self._in_use():
-            buffer = await self._begin()
+        """Returns all that is left, once the stream has ended."""
+        with self._reading():
+            await current_loop().checkpoint()
             while await self._fill():
                 pass
-            return self._take(len(buffer))
+            return self._buffer.take(len(self._buffer))
 
     async def receive_exactly(self, nbytes: int) -> bytes:
-        """Raises `anyio.IncompleteRead` if the stream ends first, and keeps what came."""
+        """Returns `nbytes` bytes. Raises `anyio.IncompleteRead` if the stream ends first."""
         checks.integer("nbytes", nbytes, 0)
-        with self._in_use():
-            buffer = await self._begin()
-            while len(buffer) < nbytes:
+        with self._reading():
+            await current_loop().checkpoint()
+            while self._buffer.readable < nbytes:
                 if not await self._fill():
-                    raise anyio.IncompleteRead
-            return self._take(nbytes)
+                    raise IncompleteRead
+            return self._buffer.take(nbytes)
 
     async def receive_until(self, delimiter: bytes, max_bytes: int = MAX_LINE) -> bytes:
-        """What precedes `delimiter`, which is consumed too.
+        """Returns what precedes `delimiter`, and consumes the delimiter too.
 
-        Raises `anyio.IncompleteRead` at the end, and `anyio.DelimiterNotFound` past
-        `max_bytes`. Both keep what came.
+        Raises:
+            anyio.IncompleteRead: The stream ended first.
+            anyio.DelimiterNotFound: More than `max_bytes` came first.
         """
         if not isinstance(delimiter, (bytes, bytearray)):
             raise TypeError(f"delimiter must be bytes, not {type(delimiter).__name__}")
         if not delimiter:
             raise ValueError("delimiter is empty")
         checks.integer("max_bytes", max_bytes, 0)
-        with self._in_use():
-            buffer, start = await self._begin(), 0
+        buffer, start = self._buffer, 0
+        with self._reading():
+            await current_loop().checkpoint()
             while (position := buffer.find(delimiter, start, max_bytes + len(delimiter))) < 0:
-                start = max(0, len(buffer) - len(delimiter) + 1)
+                start = max(0, buffer.readable - len(delimiter) + 1)
                 if start > max_bytes:
-                    raise anyio.DelimiterNotFound(max_bytes)
+                    raise DelimiterNotFound(max_bytes)
                 if not await self._fill():
-                    raise anyio.IncompleteRead
-            return self._take(position, len(delimiter))
+                    raise IncompleteRead
+            data = buffer.take(position)
+            buffer.skip(len(delimiter))
+            return data
 
     # ---- Patterns
 
@@ -198,59 +203,85 @@ class OutputStream(ByteReceiveStream):
     async def expect(
         self, pattern: Any, *, timeout: float | None = None, max_bytes: int = MAX_LINE
     ) -> re.Match[Any]:
-        """Reads up to the end of a match for a literal or a compiled pattern. Text is UTF-8.
+        """Reads up to the end of the first match, and returns that `re.Match`.
 
-        `match.string[:match.start()]` is what came before. Raises `TimeoutError`,
-        `anyio.IncompleteRead` at the end, and `anyio.DelimiterNotFound` past `max_bytes`.
-        They all keep what came.
+        `match.string[:match.start()]` is what came before the match.
+
+        Args:
+            pattern: A literal or a compiled pattern, of bytes or of text. Text is read as UTF-8.
+            timeout: The seconds to wait.
+            max_bytes: The most that may precede the match.
+
+        Raises:
+            TimeoutError: `timeout` passed. The message shows the last output.
+            anyio.IncompleteRead: The stream ended first.
+            anyio.DelimiterNotFound: More than `max_bytes` came first.
+
+        Example:
+            match = await child.stdout.expect(re.compile(r"port (\\d+)\\n"), timeout=5)
         """
-        search, timeout = Search(pattern), checks.timeout("timeout", timeout)
+        search, timeout = Search(current_loop(), pattern), checks.timeout("timeout", timeout)
         checks.integer("max_bytes", max_bytes, 0)
-        deadline = None if timeout is None else time.monotonic() + timeout
-        with self._in_use():
-            buffer = await self._begin()
-            fed, step, may_wait = 0, _FIRST_STEP, True
-            while True:
-                # In growing steps, or each of many short matches would scan the whole buffer.
-                is_hit = search.feed(buffer[fed : fed + step])
-                fed, step = min(fed + step, len(buffer)), min(2 * step, CHUNK)
-                if is_hit and (match := self._take_match(search.pattern, fed + REACH, max_bytes)):
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        search.deadline = deadline + _LAST_SEARCH
+        with self._reading():
+            await current_loop().checkpoint()
+            try:
+                if match := await self._first_match(search, deadline, max_bytes):
                     return match
-                if fed > max_bytes + search.reach:
-                    raise anyio.DelimiterNotFound(max_bytes)
-                if fed == len(buffer):
-                    left = None if deadline is None else max(0, deadline - time.monotonic())
-                    if not may_wait or not await self._fill(left):
-                        break
-                    may_wait = left != 0
-            if match := self._take_match(search.pattern, fed, max_bytes):  # It may be a long one.
-                return match
-            error: Exception = anyio.IncompleteRead()
+                is_at_end = self._pipe.state is State.ENDED
+            except SearchTooSlow:
+                is_at_end = False
+            error: Exception = IncompleteRead()
             message = f"the stream ended before {pattern!r}"
-            if not self._pipe.ended:
+            if not is_at_end:
                 error, message = TimeoutError(), f"{pattern!r} did not come within {timeout:g} s"
-            error.args = (with_tail(message, "output", buffer),)
+            error.args = (with_tail(message, "output", self._buffer.peek(0, len(self._buffer))),)
             raise error
 
-    def _take_match(self, pattern: re.Pattern[Any], size: int, most: int) -> re.Match[Any] | None:
-        """Looks in the first `size` bytes, and in the rest too if their end may have mattered."""
-        buffer, is_text = self._unread.data, isinstance(pattern.pattern, str)
-        string: Any = bytes(buffer[:size])
+    async def _first_match(
+        self, search: Search, deadline: float, most: int
+    ) -> re.Match[Any] | None:
+        buffer, fed, step, may_wait = self._buffer, 0, _FIRST_STEP, True
+        while True:
+            # In growing steps, or each of many short matches would scan the whole buffer.
+            piece = buffer.peek(fed, min(fed + step, buffer.readable))
+            fed, step = fed + len(piece), min(2 * step, CHUNK)
+            if await search.feed(piece) and (
+                match := await self._take_match(search, search.searched_from, fed + REACH, most)
+            ):
+                return match
+            if fed > most + search.reach:
+                raise DelimiterNotFound(most)
+            if fed == buffer.readable:
+                left = max(0, deadline - time.monotonic())
+                if not may_wait or not await self._fill(None if left == math.inf else left):
+                    break
+                may_wait = left > 0
+        # A match that is longer than the search's reach, or that needs the end of the stream.
+        return await self._take_match(search, 0, fed, most)
+
+    async def _take_match(
+        self, search: Search, start: int, size: int, most: int
+    ) -> re.Match[Any] | None:
+        """Looks in the first `size` bytes from `start`, and further if either edge mattered."""
+        buffer, is_text = self._buffer, isinstance(search.pattern.pattern, str)
+        string: Any = buffer.peek(0, size := min(size, buffer.readable))
         if is_text:
-            is_all = self._pipe.ended and size >= len(buffer)
+            is_all = self._pipe.state is State.ENDED and size == len(buffer)
             string = codecs.utf_8_decode(string, "surrogateescape", is_all)[0]
-        if (match := pattern.search(string)) is None:
+        if (match := await search.find(string, start)) is None:
             return None
-        if match.end() >= len(string) - 1 and size < len(buffer):
-            return self._take_match(pattern, len(buffer), most)
-        start, end = match.span()
+        if match.start() == start > 0 and not search.is_literal:
+            return await self._take_match(search, 0, size, most)
+        if match.end() >= len(string) - 1 and size < buffer.readable:
+            return await self._take_match(search, match.start(), buffer.readable, most)
+        first, last = match.span()
         if is_text:
-            start, end = (
-                len(string[:at].encode("utf-8", "surrogateescape")) for at in (start, end)
-            )
-        if start > most:
-            raise anyio.DelimiterNotFound(most)
-        del buffer[:end]
+            first, last = (len(string[:at].encode(errors="surrogateescape")) for at in match.span())
+        if first > most:
+            raise DelimiterNotFound(most)
+        buffer.skip(last)
         return match
 
     # ---- Lines
@@ -281,55 +312,81 @@ class OutputStream(ByteReceiveStream):
         max_bytes: int = MAX_LINE,
         line_ends: str = "\n",
     ) -> AsyncIterator[Any]:
-        """Each line, and an unterminated last one. Any one of `line_ends` ends a line."""
-        ends, most = (
-            check_line_ends("line_ends", line_ends),
-            checks.integer("max_bytes", max_bytes, 0),
-        )
-        if self._splitter is None or self._splitter.settings != (ends, keepends, most):
-            self._splitter = LineSplitter(ends, text=False, keepends=keepends, most=most)
-        return _LineIterator(self, self._splitter, text)
+        """Iterates over the lines, and an unterminated last one too.
 
-    async def _split_more(self, splitter: LineSplitter) -> None:
-        """Until the splitter has a line, or the stream has ended."""
-        most = splitter.settings[2]
-        with self._in_use():
+        Args:
+            text: Gives `str`, read as UTF-8, in place of bytes.
+            keepends: Leaves each line's end on it.
+            max_bytes: A longer line raises `anyio.DelimiterNotFound`.
+            line_ends: Any one of these characters ends a line. CR LF counts once if both are here.
+        """
+        ends = check_line_ends("line_ends", line_ends)
+        style = ends, keepends, checks.integer("max_bytes", max_bytes, 0)
+        if self._batch.style != style:
+            self._batch = _Batch(style)
+        return _LineIterator(self, self._batch, text)
+
+    async def _find_lines(self, batch: _Batch) -> None:
+        """Fills the batch with the lines at the front of the buffer. At the end there are none."""
+        buffer, (ends, keepends, most) = self._buffer, batch.style
+        splitter, fed = LineSplitter(ends, text=False, keepends=keepends, most=most), 0
+        with self._reading():
             await current_loop().checkpoint()
-            unread = self._unread
-            if unread.splitter is not splitter:
-                unread.everything()
-                unread.splitter = splitter
-            while not splitter.ready:
-                try:
-                    if not unread.data and not await self._fill():
-                        return splitter.finish()
-                    splitter.feed(piece := bytes(unread.data[: min(most + 1, CHUNK)]))
-                except LineTooLong:
-                    raise anyio.DelimiterNotFound(most) from None
-                del unread.data[: len(piece)]
+            try:
+                while not splitter.ready:
+                    if not buffer.readable and buffer.show_gap() and "\n" in ends:
+                        buffer.skip_lf()  # No line is unfinished, so the marker need end none.
+                    if fed == buffer.readable and not await self._fill():
+                        splitter.finish()
+                        break
+                    piece = buffer.peek(fed, min(fed + min(most + 1, CHUNK), buffer.readable))
+                    splitter.feed(piece)
+                    fed += len(piece)
+            except LineTooLong:
+                raise DelimiterNotFound(most) from None
+            buffer.revision += 1
+            batch.lines, batch.sizes = splitter.ready, splitter.sizes()
+            batch.revision, batch.awaits_lf = buffer.revision, splitter.awaits_lf
 
     async def aclose(self) -> None:
-        """If the child writes again, it gets SIGPIPE, unless the output has other targets."""
-        if not self._is_closed and not self._pipe.is_being_read():
-            self._pipe.unread().everything().clear()
+        """Closes our end. If the child writes again it gets SIGPIPE, unless there are targets."""
         self._is_closed = True
-        self._pipe.leave_to_targets()
+        if self._pipe.reader is Reader.NOBODY:
+            self._pipe.begin_reading(Reader.NOBODY)
+            self._buffer.skip(self._buffer.readable)
+        if self._pipe.reader is not Reader.FEED:
+            self._pipe.stop_buffering()
         await current_loop().checkpoint()
+
+
+class _Batch:
+    """The lines that were found at the front of the buffer, which still holds their bytes."""
+
+    def __init__(self, style: tuple[str, bool, int] = ("", False, 0)) -> None:
+        self.style = style
+        self.lines: list[bytes] = []  # the next one last
+        self.sizes: list[int] = []  # what each takes up in the buffer
+        self.revision = -1  # They stand while the buffer has this one.
+        self.awaits_lf = False  # The last ends in a CR, which an LF may yet follow.
 
 
 class _LineIterator(AsyncIterator[Any]):
     """Not a generator, which a cancellation would finish for good."""
 
-    def __init__(self, stream: OutputStream, splitter: LineSplitter, text: bool) -> None:
+    def __init__(self, stream: OutputStream, batch: _Batch, text: bool) -> None:
         self._stream = stream
-        self._splitter = splitter
-        self._ready = splitter.ready
+        self._buffer = stream._buffer
+        self._batch = batch
         self._text = text
 
     async def __anext__(self) -> Any:
-        if not self._ready:
-            await self._stream._split_more(self._splitter)
-            if not self._ready:
+        batch, buffer = self._batch, self._buffer
+        if not batch.lines or batch.revision != buffer.revision:
+            await self._stream._find_lines(batch)
+            if not batch.lines:
                 raise StopAsyncIteration
-        line = self._ready.pop()
+        line = batch.lines.pop()
+        buffer.consumed += batch.sizes.pop()
+        if batch.awaits_lf and not batch.lines:
+            buffer.skip_lf()
         return line.decode("utf-8", "surrogateescape") if self._text else line

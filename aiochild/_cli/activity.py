@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from .._io.routes import INHERIT, Route, Routes, as_relay
 from .._io.routes import STDOUT as JOINED
-from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
+from .._loops.scope import Scope
 from .output import STDERR, STDOUT, has_room, is_closed, streams_are_joined
 
 
@@ -22,8 +22,8 @@ class Activity:
 
     _timer: Timer | None = None
 
-    def __init__(self, monitor: Monitor, idle_timeout: float) -> None:
-        self._monitor = monitor
+    def __init__(self, scope: Scope, idle_timeout: float) -> None:
+        self._scope = scope
         self._interval = min(max(idle_timeout / 10, 0.001), 1.0)
         self._terminals: list[int] = []
         self._writes = select.epoll()
@@ -48,7 +48,7 @@ class Activity:
     def _glance(self) -> None:
         if not self.is_silent():
             self.note()
-        self._timer = self._monitor.loop.later(self._interval, self._glance, self._monitor)
+        self._timer = self._scope.loop.later(self._interval, self._glance, self._scope)
 
     def is_silent(self) -> bool:
         """Waiting for a terminal is not silence."""
@@ -60,5 +60,5 @@ class Activity:
 
     def close(self) -> None:
         if self._timer is not None:
-            self._monitor.loop.cancel(self._timer)
+            self._timer.cancel()
         self._writes.close()

@@ -15,7 +15,7 @@ from .._engine.schedule import check_limit
 from .._io.routes import DEVNULL
 from .._kernel.local import Burst
 from .._loops.blocking import BlockingLoop
-from .._loops.monitor import Monitor, Task
+from .._loops.scope import Scope
 from .._model.command import Command, shell
 from .._model.options import CommandOptions
 from . import batchfile, inheritance
@@ -54,8 +54,8 @@ class Batch:
         self._entries = entries
         self._options = options
         self._settings = settings
-        self._inbox = Inbox(Monitor(loop), ENDING - inheritance.ignored_signals())
-        self._printer = Printer(Monitor(loop))
+        self._inbox = Inbox(Scope(loop), ENDING - inheritance.ignored_signals())
+        self._printer = Printer(Scope(loop))
         self._template = list(options.template)
         if self._template and not any(_PLACE in word for word in self._template):
             self._template.append(_PLACE)
@@ -74,9 +74,9 @@ class Batch:
             options={"timeout": finite(options.timeout)},
             loop=self._loop,
         )
-        Task(Monitor(self._loop), partial(self._obey_signals, jobs))
+        Scope(self._loop).start(partial(self._obey_signals, jobs))
         try:
-            async with jobs, report.showing_progress(Monitor(self._loop)):
+            async with jobs, report.showing_progress(Scope(self._loop)):
                 async for job in jobs:
                     self._printer.raise_any_error()
                     if job.result is None or job.result.stopped_by != "request":
@@ -94,7 +94,7 @@ class Batch:
             if self._signal is None:
                 self._signal = info.si_signo
                 self._printer.lose_patience(_LAST_CALL)
-                jobs._call_off()
+                jobs.call_off()
             elif info.si_signo == signal.SIGINT:  # A second Ctrl-C skips the grace.
                 leave(-signal.SIGINT)  # The jobs die with us.
 

@@ -10,11 +10,10 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._engine.lifecycle import Lifecycle
 from .._engine.shutdown import shut_down
-from .._engine.start import start
+from .._engine.start import Started, start
 from .._io.routes import DEVNULL, Routes
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from .._model.command import shell
 
 # A caught signal interrupts `read`, and its trap runs before the next command does.
@@ -28,10 +27,10 @@ _PATIENCE = 1.0
 class IdleShell:
     """Until it is started, or if it fails, it has caught nothing."""
 
-    _child: Lifecycle | None = None
+    _child: Started | None = None
 
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._caught: set[int] = set()
 
     async def start(self, signals: Iterable[int]) -> None:
@@ -39,8 +38,8 @@ class IdleShell:
         command = shell(_SCRIPT, *numbers, contain="process", env={}, grace=0)
         (stdin, self._questions), (self._answers, stdout) = os.pipe(), os.pipe()
         with suppress(OSError):
-            self._child = await start(self._monitor, command, Routes(stdin, stdout, DEVNULL))
-            self._child.leave_terminal_alone()
+            self._child = await start(self._scope, command, Routes(stdin, stdout, DEVNULL))
+            self._child.stdio.leave_terminal_alone()
         os.close(stdin)
         os.close(stdout)
         await self._catch_up()  # Its traps are then set.
@@ -59,7 +58,7 @@ class IdleShell:
         with suppress(BrokenPipeError):
             os.write(self._questions, b"\n")
             while b"." not in answer:
-                is_ready = await self._monitor.until_ready(self._answers, timeout=_PATIENCE)
+                is_ready = await self._scope.until_ready(self._answers, timeout=_PATIENCE)
                 if not is_ready or not (more := os.read(self._answers, 4096)):
                     break
                 answer += more
@@ -68,4 +67,4 @@ class IdleShell:
     async def aclose(self) -> None:
         if (child := self._child) is not None:
             self._child = None
-            await shut_down([child])
+            await shut_down(self._scope, [child])

@@ -10,11 +10,10 @@ from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._engine import start
-from .._engine.lifecycle import Lifecycle
+from .._engine.start import Started, start
 from .._io.routes import Routes
 from .._kernel.plan import Plan
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from .._model.command import Command
 from . import inheritance, units
 from .confinement import MOST_MEMORY, confinement
@@ -48,20 +47,20 @@ def _within(which: int, soft: int, hard: int) -> tuple[int, int]:
     return min(soft, our_soft), min(hard, our_hard)
 
 
-def launch(
-    monitor: Monitor,
+async def launch(
+    scope: Scope,
     command: Command,
     routes: Routes,
     mask: Iterable[int],
     chosen_signal: int | None,
     *,
     share_group: bool,
-) -> Lifecycle:
+) -> Started:
     plan = Plan(command)
     plan.contain_as("tree", new_group=not share_group)
     # A script's `&` ignores SIGINT, which would leave `-s INT` with no effect.
     plan.inherit_signals(mask=mask, ignored=inheritance.ignored_signals() - {chosen_signal})
-    return start.launch(monitor, plan, routes)
+    return await start(scope, plan, routes, confirm=False)
 
 
 def as_script(argv: list[str], error: OSError) -> list[str] | None:

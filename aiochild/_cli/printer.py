@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .._io.files import FileSink
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from .exits import Failure
 from .output import STDERR, STDOUT, streams_are_joined
 
@@ -16,16 +16,16 @@ class Printer:
     _error: Exception | None = None
     _patience: float | None = None
 
-    def __init__(self, monitor: Monitor) -> None:
+    def __init__(self, scope: Scope) -> None:
         self.is_joined = streams_are_joined()
-        self._monitor = monitor
+        self._scope = scope
         self._sinks = {STDOUT: self._open(STDOUT, "stdout")}
         self._sinks[STDERR] = (
             self._sinks[STDOUT] if self.is_joined else self._open(STDERR, "stderr")
         )
 
     def _open(self, fd: int, name: str) -> FileSink:
-        sink = FileSink(self._monitor, name)
+        sink = FileSink(self._scope, name)
         sink.open_descriptor(fd)
         return sink
 
@@ -44,8 +44,8 @@ class Printer:
         self.raise_any_error()
 
     async def _drain(self, sink: FileSink) -> None:
-        await self._monitor.until(lambda: not sink.is_busy or self._patience is not None)
-        if not await self._monitor.until_within(lambda: not sink.is_busy, self._patience):
+        await self._scope.until(lambda: not sink.is_busy or self._patience is not None)
+        if not await self._scope.until(lambda: not sink.is_busy, self._patience):
             sink.close()
 
     def raise_any_error(self) -> None:
@@ -55,4 +55,4 @@ class Printer:
     def lose_patience(self, seconds: float) -> None:
         """From now on, a stream on which a write takes longer gets nothing more."""
         self._patience = seconds
-        self._monitor.notify()
+        self._scope.notify()

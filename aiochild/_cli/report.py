@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .._loops.monitor import Monitor, Task
+from .._loops.scope import Scope
 from .._model.result import FinishedJob
 from .batchfile import Entry
 from .exits import Failure, explain
@@ -108,26 +108,26 @@ class Report:
     # ---- The progress bar
 
     @asynccontextmanager
-    async def showing_progress(self, monitor: Monitor) -> AsyncIterator[None]:
+    async def showing_progress(self, scope: Scope) -> AsyncIterator[None]:
         if (bar := _bar_for(self._total)) is None:
             yield
             return
-        drawing = Task(monitor, partial(self._keep_drawing, monitor, bar))
+        drawing = scope.start(partial(self._keep_drawing, scope, bar))
         try:
             yield
         finally:
             drawing.cancel()
             await self._erase_bar()
-        monitor.raise_any_error()
+        scope.raise_any_error()
 
-    async def _keep_drawing(self, monitor: Monitor, bar: Bar) -> None:
+    async def _keep_drawing(self, scope: Scope, bar: Bar) -> None:
         with suppress(Failure, OSError):  # The terminal has hung up.
             while True:
                 if not self._is_in_a_job and not _in_background():
                     drawn = bar.render(self._done, self._failed, time.monotonic() - self._began)
                     self._bar_is_drawn = True
                     await self._printer.write(STDERR, _ERASE_LINE + drawn)
-                await monitor.sleep(_REDRAW)
+                await scope.sleep(_REDRAW)
 
     async def _erase_bar(self) -> None:
         if self._bar_is_drawn:

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from .._engine.execution import Execution
-from .._engine.lifecycle import Lifecycle
+from .._engine.lifecycle import Lifecycle, Phase
 from .._engine.settings import Settings
 from .._io.host_terminal import HostTerminal
 from .._loops.blocking import BlockingLoop
-from .._loops.monitor import Monitor, Task
+from .._loops.scope import Scope
 from .._model.result import Result
 from . import signals
 from .activity import Activity
@@ -48,14 +48,15 @@ def main(options: Namespace) -> int:
 class Run:
     result: Result[Any] | None = None
 
+    _phase: Phase | None = None  # whose signal has been announced
     _write_error: OSError | None = None
     _was_asked_first = False  # A command that is stuck in its exec is killed outright.
 
     def __init__(self, loop: BlockingLoop, options: Namespace) -> None:
         self._loop = loop
         self._options = options
-        self._inbox = Inbox(Monitor(loop), signals.forwarded())
-        self._idle_shell = IdleShell(Monitor(loop))
+        self._inbox = Inbox(Scope(loop), signals.forwarded())
+        self._idle_shell = IdleShell(Scope(loop))
         # With a terminal the command stays in our group, as part of the shell's job.
         self._terminal = HostTerminal.find()
 
@@ -83,33 +84,35 @@ class Run:
 
     async def _execute(self, argv: list[str]) -> tuple[OSError, bool] | None:
         """Sets `result`, or returns why it could not start and whether the program is at fault."""
-        options, monitor = self._options, Monitor(self._loop)
+        options, scope = self._options, Scope(self._loop)
         limits = {"timeout": finite(options.timeout), "idle_timeout": finite(options.idle_timeout)}
-        execution = Execution(monitor, Settings(limits))
-        activity = Activity(monitor, options.idle_timeout)
-        child = launch(
-            monitor,
+        execution = Execution(scope, Settings(limits))
+        activity = Activity(scope, options.idle_timeout)
+        started = await launch(
+            scope,
             command_for(argv, options),
             activity.routes,
             self._inbox.original_mask,
             options.signal,
             share_group=self._terminal is not None,
         )
-        child.leave_terminal_alone()
-        child.before_each_stop_signal(partial(self._on_stop_signal, child))
-        execution.add(child)
+        child, stdio = started
+        stdio.leave_terminal_alone()
+        child.observe(self._on_step)
+        execution.add(started)
+        execution.collect(started)
         if options.idle_timeout < math.inf:
-            execution.listen_to(activity)
-        forwarding = Task(monitor, partial(self._forward_signals, monitor, child, activity))
+            execution.deadlines.listen_to(activity)
+        forwarding = scope.start(partial(self._forward_signals, scope, child, activity))
         try:
             await self._wait(execution, child)
         finally:
             forwarding.cancel()
-            await execution.close(None)
+            await execution.aclose()
             activity.close()
-        if (failure := child.start_failure()) is not None:
-            return failure[0], failure[1] == "program"
-        (self.result,) = execution.stage_results()
+        if child.start_error is not None:
+            return child.start_error, child.culprit == "program"
+        self.result = execution.result()
         return None
 
     async def _wait(self, execution: Execution, child: Lifecycle) -> None:
@@ -117,15 +120,18 @@ class Run:
             try:
                 return await execution.wait()
             except OSError as error:
-                if child.start_failure() is not None:
+                if child.start_error is not None:
                     return
                 # The command finds its pipe closed, as it would have without us, and may go on.
                 if not isinstance(error, BrokenPipeError):
                     self._write_error = error
 
-    def _on_stop_signal(self, child: Lifecycle, number: int) -> None:
-        self._was_asked_first |= child.has_settled() and not child.has_ended()
-        self._announce(number, child)
+    def _on_step(self, child: Lifecycle) -> None:
+        if child.phase in (Phase.STOPPING, Phase.KILLING) and child.phase is not self._phase:
+            self._phase = child.phase
+            self._was_asked_first |= child.has_settled() and not child.has_ended()
+            is_polite = child.phase is Phase.STOPPING
+            self._announce(child.command.stop_signal if is_polite else signal.SIGKILL, child)
 
     def _announce(self, number: int, child: Lifecycle) -> None:
         if self._options.verbose:
@@ -133,9 +139,7 @@ class Run:
             program = self._options.argv[0]
             complain(f"sending signal {show_signal(number)} to {whom} {program!r}", wait=False)
 
-    async def _forward_signals(
-        self, monitor: Monitor, child: Lifecycle, activity: Activity
-    ) -> None:
+    async def _forward_signals(self, scope: Scope, child: Lifecycle, activity: Activity) -> None:
         suspension = Suspension(child, self._terminal)
         while True:
             if (info := await self._inbox.get(suspension.interval)) is None:
@@ -143,12 +147,12 @@ class Run:
                     activity.note()
             elif not child.is_over:
                 suspension.note(info.si_signo)
-                if await signals.is_due(info, child, monitor, self._idle_shell):
+                if await signals.is_due(info, child, scope, self._idle_shell):
                     if info.si_signo in ENDING:
                         self._announce(info.si_signo, child)
                     signals.send(child, info.si_signo)
             elif info.si_signo in ENDING:  # It is meant for us: we may be stuck on a full stdout.
-                await monitor.sleep(_LAST_CALL)
+                await scope.sleep(_LAST_CALL)
                 leave(-info.si_signo)
 
     def _tell(self, result: Result[Any]) -> None:

@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 
 from .._engine.lifecycle import Lifecycle
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from .exits import ENDING
 from .idle_shell import IdleShell
 from .inheritance import ignored_signals
@@ -27,12 +27,12 @@ def forwarded() -> set[int]:
 
 
 async def is_due(
-    info: signal.struct_siginfo, child: Lifecycle, monitor: Monitor, idle_shell: IdleShell
+    info: signal.struct_siginfo, child: Lifecycle, scope: Scope, idle_shell: IdleShell
 ) -> bool:
-    """Whether the command has yet to get this signal. `monitor` is the command's."""
+    """Whether the command has yet to get this signal. `scope` is the command's."""
     number = info.si_signo
     # Before the exec is confirmed, the engine turns any signal into SIGKILL.
-    if not await monitor.until_within(child.has_settled, _START_PATIENCE):
+    if not await scope.until(child.has_settled, _START_PATIENCE):
         return number in ENDING
     # A terminal signals its whole foreground group, but hangs up on the session's leader alone.
     from_terminal = info.si_code == _SI_KERNEL and number not in (signal.SIGHUP, signal.SIGALRM)
@@ -45,7 +45,7 @@ def send(child: Lifecycle, number: int) -> None:
         if number in _FOR_THE_TREE:
             child.signal(number)
         else:
-            child.signal_child_alone(number)
+            child.signal_leader(number)
 
 
 def group_of(child: Lifecycle) -> int | None:

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from .._model.result import Result
+from .._model.result import Result, outcome_of
 from .exits import Failure, as_exit_code
 from .output import STDERR, STDOUT, is_closed, write
 from .units import show_size
@@ -20,9 +20,9 @@ LIMIT_FLAGS = {
 
 
 def describe(result: Result[Any]) -> str:
-    if not result._outcome.is_error and result.returncode is not None:
+    if not outcome_of(result).is_error and result.returncode is not None:
         return result.returncode.describe()
-    words = result._outcome.describe(result.returncode)
+    words = outcome_of(result).describe(result.returncode)
     flag = LIMIT_FLAGS.get(result.stopped_by or "")
     return words if flag is None else f"{words} ({flag})"
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._engine.lookup import identity_of
+from .._engine.start import identity_of
 from .._kernel.identity import Identity, UnknownIdentity
 from .._loops.reactor import Reactor
-from .._model.command import Command
+from .._model.command import Command, with_options
 
 _NO_CHANGE = 2**32 - 1  # The kernel would leave the id as it is, and report success.
 
@@ -39,12 +39,13 @@ def _name_or_id(what: str, value: object) -> str | int:
 
 async def resolve(loop: Reactor, command: Command) -> Identity:
     # With no group, the engine would fetch the user's own. Give it one, and ignore the answer.
-    asked = command._with({"group": 0}) if command.group is None else command
+    asked = with_options(command, {"group": 0}) if command.group is None else command
     try:
         found = await identity_of(loop, asked, None)
     except UnknownIdentity as error:
         call = "getpwnam" if error.filename == command.user else "getgrnam"
         raise KeyError(f"{call}(): name not found: {error.filename!r}") from None
+    assert found is not None
     return Identity(
         found.uid,
         None if command.group is None else found.gid,

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._io.routes import DEVNULL, PIPE, STDOUT, Routes
 from .._kernel.plan import Plan
-from .._model.command import Command
+from .._model.command import Command, with_options
 from .._model.maps import Variables
 from . import identity
 
@@ -73,9 +73,9 @@ class Request:
         if user is not None or group is not None or extra_groups is not None:
             fields.update(identity.check(user, group, extra_groups))
         if executable is None and cwd is None:
-            self.command = Command(argv)._with(fields)
+            self.command = with_options(Command(argv), fields)
         else:
-            self.command = Command(argv, executable=executable, cwd=cwd)._with(fields)
+            self.command = with_options(Command(argv, executable=executable, cwd=cwd), fields)
 
     def plan(self) -> Plan:
         plan = Plan(self.command, sets_pwd=False)

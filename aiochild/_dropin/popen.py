@@ -12,7 +12,7 @@ import time
 from typing import Any
 
 from .._engine.lifecycle import Lifecycle
-from .._kernel.process import EXITED
+from .._kernel.process import EXITED, Process
 
 _LONGEST_WAIT = 0.1  # The loop's thread may reap the child, and close what another waits on.
 
@@ -24,18 +24,19 @@ class Popen:
     stdout: io.FileIO | None = None
     stderr: io.FileIO | None = None
 
-    def __init__(self, lifecycle: Lifecycle, args: Any) -> None:
+    def __init__(self, lifecycle: Lifecycle, process: Process, args: Any) -> None:
         self._lifecycle = lifecycle
+        self._process = process
         self.args = args
-        self.pid = lifecycle.process.pid
+        self.pid = process.pid
 
     @property
     def returncode(self) -> int | None:
         """Raises `ExitStatusLost` if it was lost."""
-        return int(self._lifecycle.status()) if self._lifecycle.process.state >= EXITED else None
+        return int(self._lifecycle.status()) if self._process.state >= EXITED else None
 
     def poll(self) -> int | None:
-        self._lifecycle.process.poll()
+        self._process.poll()
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
@@ -47,11 +48,11 @@ class Popen:
             left = deadline - time.monotonic()
             if timeout is not None and left <= 0:
                 raise subprocess.TimeoutExpired(self.args, timeout)
-            self._lifecycle.process.wait_blocking(min(left, _LONGEST_WAIT))
+            self._process.wait_blocking(min(left, _LONGEST_WAIT))
         return returncode
 
     def send_signal(self, sig: int) -> None:
-        self._lifecycle.process.signal(sig)
+        self._process.signal(sig)
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)
@@ -60,4 +61,4 @@ class Popen:
         self.send_signal(signal.SIGKILL)
 
     def __repr__(self) -> str:
-        return f"<Popen: returncode: {self._lifecycle.process.status} args: {self.args!r}>"
+        return f"<Popen: returncode: {self._process.status} args: {self.args!r}>"

@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 
-from .._engine.shutdown import shut_down
-from .._engine.start import launch, until_started
+from .._engine import start as engine
+from .._engine.shutdown import shut_down, until_started
 from .._kernel import fds
 from .._kernel.failure import Culprit
 from .._kernel.identity import is_wanted
+from .._kernel.process import Process
 from .._loops.current import reactor_of
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 from . import identity
 from .options import Request
 from .transport import Transport
@@ -21,29 +22,29 @@ async def start(
     loop: asyncio.AbstractEventLoop, protocol: asyncio.SubprocessProtocol, request: Request
 ) -> Transport:
     """If it fails or is cancelled, no child is left."""
-    monitor, command = Monitor(reactor_of(loop, "asyncio")), request.command
-    ids = await identity.resolve(monitor.loop, command) if is_wanted(command) else None
+    scope, command = Scope(reactor_of(loop)), request.command
+    ids = await identity.resolve(scope.loop, command) if is_wanted(command) else None
     ours: dict[int, fds.Fd] = {}
     try:
-        lifecycle = None
+        child, processes = None, list[Process]()
         try:
             plan = request.plan()
             if ids is not None:
                 plan.become(ids)
-            lifecycle = launch(monitor, plan, request.routes)
-            ours = lifecycle.stdio.give_up_pipes()  # The loop's transports serve them.
-            await until_started(lifecycle)
+            child = await engine.start(scope, plan, request.routes, on_launch=processes.append)
+            ours = child.stdio.give_up_pipes()  # The loop's transports serve them.
+            await until_started(scope, child)
         except OSError as error:
             if error.errno is None or error.filename is None:  # not the engine's wording
                 raise
-            culprit = None if lifecycle is None else lifecycle.process.culprit
+            culprit = None if child is None else child.lifecycle.culprit
             raise _as_from_popen(error, error.errno, culprit, request) from None
-        transport = Transport(loop, protocol, lifecycle, request.args)
+        transport = Transport(loop, protocol, scope, child.lifecycle, processes[0], request.args)
         try:
             await transport._connect(ours)
         except BaseException as error:
             transport.close()
-            await shut_down([lifecycle], error)
+            await shut_down(scope, [child], error)
             raise
         return transport
     finally:

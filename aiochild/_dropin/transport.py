@@ -14,7 +14,8 @@ from typing import Any
 from .._engine.lifecycle import Lifecycle
 from .._io.routes import NAMES
 from .._kernel import fds
-from .._kernel.process import EXITED
+from .._kernel.process import EXITED, Process
+from .._loops.scope import Scope
 from .popen import Popen
 from .stdin import LenientStdin
 
@@ -34,16 +35,20 @@ class Transport(asyncio.SubprocessTransport):
         self,
         loop: asyncio.AbstractEventLoop,
         protocol: asyncio.SubprocessProtocol,
+        scope: Scope,
         lifecycle: Lifecycle,
+        process: Process,
         args: Any,
     ) -> None:
         self._loop = loop
         self._protocol: Any = protocol
+        self._scope = scope
         self._lifecycle = lifecycle
+        self._process = process
         # As the loop's own transport would. Before 3.12, asyncio's is never collected in time.
         is_stock = isinstance(loop, asyncio.BaseEventLoop)
         self._kills_when_dropped = is_stock and sys.version_info >= (3, 12)
-        self._proc = Popen(lifecycle, args)
+        self._proc = Popen(lifecycle, process, args)
         self._pipes: dict[int, Any] = {}
         self._open_pipes = 0
         self._held_back: list[tuple[Any, ...]] | None = []
@@ -73,7 +78,9 @@ class Transport(asyncio.SubprocessTransport):
         for event in events:
             self._tell(*event)
         self._lifecycle.observe(self._on_step)
-        self._lifecycle.outlive_loop(self._outlive_loop)
+        if not self._lifecycle.is_over:  # The end of the loop is ours to deal with.
+            self._scope.loop.admit(self)
+            self._scope.loop.discharge(self._lifecycle)
         self._on_step(self._lifecycle)
 
     # ---- Events
@@ -87,6 +94,7 @@ class Transport(asyncio.SubprocessTransport):
     def _on_step(self, lifecycle: Lifecycle) -> None:
         # A turn later, so that output that was ready along with the exit goes first.
         if lifecycle.is_over and not self._loop.is_closed():
+            self._scope.loop.discharge(self)
             self._loop.call_soon(self._on_exit)
 
     def _on_exit(self) -> None:
@@ -95,7 +103,7 @@ class Transport(asyncio.SubprocessTransport):
             self._let_go()
             self._tell(self._protocol.process_exited)
             self._finish_if_done()
-            self._lifecycle.monitor.notify()
+            self._scope.notify()
 
     def _on_pipe_lost(self, target: int, error: Exception | None) -> None:
         self._open_pipes -= 1
@@ -116,13 +124,13 @@ class Transport(asyncio.SubprocessTransport):
     def _let_go(self) -> None:
         """The lifecycle no longer keeps this transport alive."""
         self._lifecycle.forget(self._on_step)
-        self._lifecycle.outlive_loop(_nothing)
+        self._scope.loop.discharge(self)
 
-    def _outlive_loop(self) -> None:
+    def end_with_loop(self) -> None:
         """The child runs on until this transport is closed, or perhaps collected."""
         self._let_go()
         if not self._kills_when_dropped:
-            self._lifecycle.process.reap_in_background()
+            self._process.reap_in_background()
         elif sys.is_finalizing():
             self._lifecycle.end_now()
         else:  # Unlike __del__, this keeps the collector from closing the pidfd first.
@@ -132,7 +140,7 @@ class Transport(asyncio.SubprocessTransport):
 
     async def _wait(self) -> int:
         """`asyncio.subprocess.Process.wait` calls this. It returns at the exit."""
-        await self._lifecycle.monitor.until(lambda: self._exited)
+        await self._scope.until(lambda: self._exited)
         return int(self._lifecycle.status())
 
     def get_pid(self) -> int:
@@ -184,7 +192,7 @@ class Transport(asyncio.SubprocessTransport):
             return
         for pipe in self._pipes.values():
             pipe.close()
-        process = self._lifecycle.process
+        process = self._process
         process.poll()
         if kill and process.state < EXITED:
             try:
@@ -199,13 +207,8 @@ class Transport(asyncio.SubprocessTransport):
             warn(message, ResourceWarning, source=self)
 
     def __repr__(self) -> str:
-        lifecycle = self._lifecycle
-        state = f"returncode={lifecycle.process.status}" if self._exited else "running"
+        state = f"returncode={self._process.status}" if self._exited else "running"
         return f"<aiochild.Transport{' closed' * self._closed} pid={self._proc.pid} {state}>"
-
-
-def _nothing() -> None:
-    pass
 
 
 class _PipeProtocol(asyncio.Protocol):

@@ -6,9 +6,26 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from .._loops.monitor import Monitor
-from .._loops.reactor import Timer
+from .._loops.scope import Scope
 from .._model.outcome import Outcome
+
+
+class Countdown:
+    """One time limit that several steps share. `None` is no limit."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = seconds
+        self._began: float | None = None
+
+    def begin(self) -> None:
+        """Starts the clock, unless it is running."""
+        if self._began is None:
+            self._began = time.monotonic()
+
+    def left(self) -> float | None:
+        if self.seconds is None or self._began is None:
+            return self.seconds
+        return max(0.0, self._began + self.seconds - time.monotonic())
 
 
 class Watched(Protocol):
@@ -20,55 +37,37 @@ class Watched(Protocol):
 
 
 class Deadlines:
-    """The clock runs from when this is made. Each deadline is reported once."""
+    """Reports each of a call's two deadlines once, unless their scope is closed first."""
 
-    _idle_timer: Timer | None = None
-    _outputs: tuple[Watched, ...] = ()
-
-    def __init__(self, monitor: Monitor, timeout: float | None, idle_timeout: float | None) -> None:
-        self._monitor = monitor
-        self._timeout = timeout
+    def __init__(self, scope: Scope, timeout: float | None, idle_timeout: float | None) -> None:
+        self.countdown = Countdown(timeout)
+        self._scope = scope
         self._idle_timeout = idle_timeout
-        self._timer: Timer | None = None
-        self._on_passed: Callable[[Outcome], object] | None = None
-        self.began = time.monotonic()
-
-    def time_left(self) -> float | None:
-        timeout = self._timeout
-        return None if timeout is None else max(0.0, self.began + timeout - time.monotonic())
+        self._outputs: list[Watched] = []
+        self._last_output = 0.0
 
     def arm(self, on_passed: Callable[[Outcome], object]) -> None:
-        monitor, self._on_passed = self._monitor, on_passed
-        if (left := self.time_left()) is not None:
-            self._timer = monitor.loop.later(left, self._on_timeout, monitor)
+        self.countdown.begin()
+        if (left := self.countdown.left()) is not None:
+            self._scope.later(left, lambda: on_passed(Outcome("timeout", self.countdown.seconds)))
         if self._idle_timeout is not None:
             self._note_output()
-            self._idle_timer = monitor.loop.later(self._idle_timeout, self._on_silence, monitor)
+            self._scope.later(self._idle_timeout, lambda: self._check_silence(on_passed))
 
     def listen_to(self, output: Watched) -> None:
-        self._outputs += (output,)
-        output.on_output = self._note_output
-
-    def cancel(self) -> None:
-        self._on_passed = None
-        for timer in (self._timer, self._idle_timer):
-            if timer is not None:
-                self._monitor.loop.cancel(timer)
-        for output in self._outputs:
-            output.on_output = None
-
-    def _on_timeout(self) -> None:
-        if self._on_passed is not None:
-            self._on_passed(Outcome("timeout", self._timeout))
+        """Makes `idle_timeout` count this output."""
+        if self._idle_timeout is not None:
+            self._outputs.append(output)
+            output.on_output = self._note_output
 
     def _note_output(self) -> None:
-        self._last_output = self._monitor.loop.now()
+        self._last_output = self._scope.loop.now()
 
-    def _on_silence(self) -> None:
-        monitor, limit = self._monitor, self._idle_timeout or 0.0
+    def _check_silence(self, on_passed: Callable[[Outcome], object]) -> None:
+        limit = self._idle_timeout or 0.0
         if not all(output.is_silent() for output in self._outputs):
             self._note_output()
-        if (left := self._last_output + limit - monitor.loop.now()) > 0:
-            self._idle_timer = monitor.loop.later(left, self._on_silence, monitor)
-        elif self._on_passed is not None:
-            self._on_passed(Outcome("idle_timeout", limit))
+        if (left := self._last_output + limit - self._scope.loop.now()) > 0:
+            self._scope.later(left, lambda: self._check_silence(on_passed))
+        else:
+            on_passed(Outcome("idle_timeout", limit))

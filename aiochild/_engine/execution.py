@@ -1,311 +1,359 @@
-"""The one job that joins children to their input, their output and their deadlines.
+"""Joins a call's children to their input, their output and their deadlines.
 
-`run` is a pipeline of one stage. `collect`, a service and the fork server start their child
-themselves, and `add` it.
+`Execution.run` is the story of one `run`, which is a pipeline of one stage. `collect`, a service
+and the fork server start their child themselves, and use the steps that follow `add`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
-from .._io.capture import Capture
-from .._io.delivery import LineSink
-from .._io.joints import stage_routes
+from .._io.delivery import LineSink, awaitable_on
 from .._io.lines import MAX_LINE
 from .._io.output import Output
+from .._io.pipeline import stage_routes
 from .._io.routes import Routes
-from .._kernel.process import EXITED
 from .._loops.interface import uninterrupted
-from .._loops.monitor import Monitor, can_await
 from .._loops.reactor import Timer
+from .._loops.scope import Scope, Task, can_await
 from .._model.command import Command
 from .._model.outcome import Outcome, StoppedBy
-from .._model.result import Result
-from . import results, turns
-from .deadlines import Deadlines, Watched
-from .lifecycle import DONE, Lifecycle
+from .._model.result import Result, outcome_of
+from . import results
+from .deadlines import Deadlines
+from .lifecycle import Lifecycle
 from .settings import Settings
-from .shutdown import LAST_CALL, outwait, shut_down
-from .start import check_ahead, start
+from .shutdown import LAST_CALL, shut_down
+from .start import Started, check_ahead, start
 
-_LINE_PATIENCE = 0.25  # for a callback that is in the middle of a line when its call lets go
+OnStart: TypeAlias = Callable[[Started], object]
+
+_TIME_FOR_A_LINE = 0.25  # for a callback that is in the middle of one when its call lets go
+
+
+class StoppedBeforeStart(Exception):
+    """`Execution.stop` was called before anything had started, so nothing did."""
 
 
 class Execution:
-    """One call's hold on some children, which share its monitor."""
+    """One call's hold on some children. The call's errors gather in `scope`."""
 
-    is_stopping = False
-
-    _is_relayed = False  # Tasks or targets have a part in it.
-    _deadline: Outcome | None = None  # the latest that has passed
-    _timer: Timer | None = None  # for the output, once the children are over
-
-    def __init__(self, monitor: Monitor, settings: Settings) -> None:
-        self.monitor = monitor
+    def __init__(self, scope: Scope, settings: Settings) -> None:
         self.settings = settings
-        self.lifecycles: list[Lifecycle] = []
-        self.deadlines = Deadlines(monitor, settings.timeout, settings.idle_timeout)
-        self._outputs: tuple[Output, ...] = ()
-        self._breaches: dict[Lifecycle, Outcome] = {}
-        self._was_claimed = monitor.is_claimed
-
-    # ---- Starting
+        self.stages: list[Started] = []
+        self.is_stopping = False
+        self._scope = scope
+        # For the timers and callbacks, which end with this call even if its children do not.
+        self._own = scope.nested(reports_errors=True)
+        self.deadlines = Deadlines(self._own, settings.timeout, settings.idle_timeout)
+        self._deadline: Outcome | None = None  # the one that has passed
+        self._outputs: list[Output] = []
+        self._collected: list[Output] = []
+        self._announcements: list[Task] = []  # for an async `on_start`
+        self._output_timer: Timer | None = None
 
     @uninterrupted
     async def run(
-        self,
-        commands: Sequence[Command],
-        routes: Routes,
-        on_start: Callable[[Lifecycle], object] | None = None,
-        feed: bool = True,
+        self, commands: Sequence[Command], routes: Routes, on_start: OnStart | None = None
     ) -> None:
-        """Starts the commands as a pipeline, waits, and closes. If stopped first, it does not."""
-        monitor = self.monitor
-        if turns.must_wait(monitor.loop):
-            await turns.wait(monitor)  # This does not count towards the timeout.
-            self.deadlines = Deadlines(monitor, self.settings.timeout, self.settings.idle_timeout)
-        await monitor.loop.raise_if_cancelled()
-        if self.is_stopping:
-            return
+        """Runs the commands as a pipeline, to their end. `result` then has what came of them."""
         try:
-            if len(commands) > 1:
-                await self._start_stages(commands, routes)
-            else:
-                confirm, timeout = on_start is not None, self.settings.timeout
-                self.add(await start(monitor, commands[0], routes, confirm, timeout), feed=feed)
-            if on_start is not None and await self._until_started():
-                on_start(self.lifecycles[-1])
+            # Start each stage, and tie its streams to the call. From then on callbacks do the work:
+            # a `Lifecycle` follows each process, an `Output` each pipe, and `Deadlines` the clock.
+            await self.start(commands, routes, on_start)
+            # Sleep until nothing is left of the children, and their output has been passed on.
+            # A deadline or an overflow stops the children, which ends this wait in the same way.
             await self.wait()
         except BaseException as error:
-            await self.close(error)
+            # A cancellation, a failure to start, or an error of the user's code: stop what runs.
+            await self.aclose(error)
             raise
-        await self.close(None)
+        await self.aclose()
 
-    async def _start_stages(self, commands: Sequence[Command], routes: Routes) -> None:
+    # ---- Starting
+
+    async def start(
+        self, commands: Sequence[Command], routes: Routes, on_start: OnStart | None = None
+    ) -> None:
         """Each stage starts only once the one before has, so a failure stops as few as it can."""
         for command in commands[1:]:
             check_ahead(command)
         for_any_user = any(command.user is not None for command in commands)
-        stages = stage_routes(routes, len(commands), for_any_user)
-        try:
-            for command, stage in zip(commands, stages, strict=False):
-                if self.lifecycles and not await self._until_started():
+        countdown = self.deadlines.countdown
+        with closing(stage_routes(routes, len(commands), for_any_user)) as stages:
+            for position, (command, stage) in enumerate(zip(commands, stages, strict=False), 1):
+                is_last = position == len(commands)
+                confirm = on_start is not None or not is_last
+                child = await start(
+                    self._scope, command, stage, countdown=countdown, confirm=confirm
+                )
+                self.add(child)
+                goes_on = confirm and await self._until_started(child.lifecycle)
+                if goes_on and on_start is not None:
+                    self.announce(child, on_start)
+                self.collect(child)
+                if not goes_on and not is_last:
                     self._blame_deadline()
                     return
-                self.add(
-                    await start(self.monitor, command, stage, True, self.deadlines.time_left())
-                )
-        finally:
-            stages.close()
 
-    async def _until_started(self) -> bool:
-        """Whether the latest has started and the call goes on. If not, `wait` has the reason."""
-        latest = self.lifecycles[-1]
-        await self.monitor.until(lambda: self.is_stopping or latest.has_settled(), as_owner=True)
-        return latest.process.has_started and not self.is_stopping
+    async def _until_started(self, lifecycle: Lifecycle) -> bool:
+        """Whether the child has started and the call goes on. If not, `wait` has the reason."""
+        await self._scope.until(lambda: self.is_stopping or lifecycle.has_settled())
+        return lifecycle.has_started and not self.is_stopping
 
-    def add(self, lifecycle: Lifecycle, *, feed: bool = True, take_output: bool = True) -> None:
-        """Without `take_output`, the output goes on to where it goes now."""
-        settings, stdio = self.settings, lifecycle.stdio
-        self.lifecycles.append(lifecycle)
-        self._outputs += stdio.outputs
-        if len(self.lifecycles) == 1:
-            self.monitor.is_claimed = True
+    def add(self, child: Started) -> None:
+        """Puts a child under this call's deadlines. Its output goes on to where it goes now."""
+        self.stages.append(child)
+        self._outputs += child.stdio.outputs
+        if len(self.stages) == 1:
             self.deadlines.arm(self._on_deadline)
-        for output in stdio.outputs if take_output else ():
-            callback = settings.on_stdout if output is stdio.stdout else settings.on_stderr
-            lines = None if callback is None else self._lines(lifecycle, output, callback)
+        child.lifecycle.observe(self._on_step)
+        if self.is_stopping:  # while this stage waited for its start
+            self._blame_deadline()
+            child.lifecycle.stop(self._reason())
+
+    def announce(self, child: Started, on_start: OnStart) -> None:
+        """Calls `on_start`. An async one runs beside the child, and the call waits for it."""
+        with self._scope.loop.interruptible():
+            outcome = on_start(child)
+        if isinstance(outcome, Awaitable):
+            awaitable = awaitable_on(self._scope.loop, outcome)
+            self._announcements.append(self._own.start(lambda: awaitable))
+
+    def collect(self, child: Started) -> None:
+        """Feeds the child its input, and keeps its output for the result."""
+        settings, (lifecycle, stdio) = self.settings, child
+        for output in stdio.outputs:
+            lines = self._line_sink(child, output)
             keep = settings.keep or (None if lines is None else "tail")
-            if settings.idle_timeout is not None:
-                self.deadlines.listen_to(output)
-            capture = output.collect(Capture(settings.max_output, keep, settings.encoding), lines)
-            limit = capture.settings[0]
-            capture.on_overflow = partial(self._on_excess, lifecycle, "max_output", limit)
-            if capture.has_overflowed:
-                capture.on_overflow()
-        if feed and stdio.stdin is not None and stdio.feeder is None and stdio.stdin.is_open:
+            self._collected.append(output)
+            self.deadlines.listen_to(output)
+            output.begin_collecting(settings.max_output, keep, settings.encoding, lines)
+            assert output.capture is not None
+            overflow = Outcome("max_output", output.capture.limit)
+            output.on_overflow = partial(self._on_excess, lifecycle, overflow)
+            if output.capture.has_overflowed:
+                output.on_overflow()
+        is_free = stdio.feeder is None and not (stdio.has_own_input or settings.leaves_stdin)
+        if is_free and stdio.stdin is not None and stdio.stdin.is_open:
             source = b"" if settings.input is None else settings.input
             stdio.feed(source, settings.encoding or "utf-8", settings.errors)
             if lifecycle.is_over:
                 stdio.close_stdin()
-        if stdio.has_tasks:
-            self._is_relayed = True
-        if self.is_stopping:  # while its user was looked up
-            self._blame_deadline()
-            lifecycle.stop(why=self._deadline.stops_as if self._deadline else "request")
 
-    def listen_to(self, output: Watched) -> None:
-        """`idle_timeout` also counts this output, which does not pass through us."""
-        self.deadlines.listen_to(output)
+    def forward_lines(self, child: Started) -> None:
+        """Gives the callbacks the child's lines, and leaves the buffers to other readers."""
+        for output in child.stdio.outputs:
+            if (lines := self._line_sink(child, output)) is not None:
+                output.add_targets([lines])
 
-    def _lines(self, lifecycle: Lifecycle, output: Output, callback: Any) -> LineSink:
-        settings, self._is_relayed = self.settings, True
+    def _line_sink(self, child: Started, output: Output) -> LineSink | None:
+        settings = self.settings
+        callback = settings.on_stdout if output is child.stdio.stdout else settings.on_stderr
+        if callback is None:
+            return None
         wanted = settings.encoding, settings.errors, settings.line_ends
         if (lines := output.lines) is not None and lines.settings == wanted:
-            lines.resume(callback)
+            lines.resume(self._own, callback)  # where a cancelled `collect` paused it
         else:
-            lines = LineSink(self.monitor, callback, *wanted)
-        lines.on_long_line = partial(self._on_excess, lifecycle, "line_length", MAX_LINE)
+            lines = LineSink(self._own, callback, *wanted)
+        too_long = Outcome("line_length", MAX_LINE)
+        lines.on_long_line = partial(self._on_excess, child.lifecycle, too_long)
         return lines
 
     # ---- Stopping
 
     def stop(self) -> None:
-        if not self.is_stopping:
+        """Stops the children. If none has started yet, `start` raises `StoppedBeforeStart`."""
+        if not self.stages:
+            self._scope.fail(StoppedBeforeStart())
+        elif not self.is_stopping:
             self._catch_up()
-            self._stop_all("request")
+            self._stop_all()
 
-    def _stop_all(self, why: StoppedBy | None) -> None:
+    def _reason(self) -> StoppedBy:
+        return (self._deadline and self._deadline.stops_as) or "request"
+
+    def _stop_all(self) -> None:
         """From the last stage back, so that none takes a cut input for a whole one."""
         self.is_stopping = True
-        for lifecycle in reversed(self.lifecycles):
-            lifecycle.stop(why=why)
+        for lifecycle, _ in reversed(self.stages):
+            lifecycle.stop(self._reason())
 
     def _catch_up(self) -> None:
-        for lifecycle in self.lifecycles:
+        for lifecycle, _ in self.stages:
             lifecycle.advance()  # The loop may have been busy while the child finished.
 
-    def _on_excess(self, lifecycle: Lifecycle, breach: Any, limit: int | None) -> None:
-        if not self._breaches:
-            self._breaches[lifecycle] = Outcome(breach, limit)
-            self.stop()
+    def _has_breach(self) -> bool:
+        return any(lifecycle.has_breach for lifecycle, _ in self.stages)
+
+    def _on_excess(self, lifecycle: Lifecycle, breach: Outcome) -> None:
+        if not self._has_breach():
+            lifecycle.blame(breach)
+        self.stop()
 
     def _on_deadline(self, deadline: Outcome) -> None:
+        self._catch_up()
         if self._deadline is None or deadline.breach == "timeout":
             self._deadline = deadline
         if not self.is_stopping:
-            self._catch_up()
-            late = [each for each in self.lifecycles if each.process.state < EXITED]
-            self._breaches.update(dict.fromkeys(late, deadline))
-            self._stop_all(deadline.stops_as)
-        self.monitor.notify()
+            for lifecycle, _ in self.stages:
+                if not lifecycle.has_ended():
+                    lifecycle.blame(deadline)
+            self._stop_all()
+        self._finish_output()
 
     def _blame_deadline(self) -> None:
         """Some work was left undone, so a deadline that has passed is a timeout."""
-        if self._deadline is not None and not self._breaches:
-            self._breaches[self.lifecycles[-1]] = self._deadline
+        if self._deadline is not None and not self._has_breach():
+            self.stages[-1].lifecycle.blame(self._deadline)
 
     # ---- Waiting
 
     async def wait(self) -> None:
-        """Until all is over and passed on. Raises a failure to start, or what user code raised."""
-        await self.monitor.until(self._is_done, as_owner=True)
-        for lifecycle in self.lifecycles:
-            if lifecycle.process.failure is not None:
-                raise lifecycle.process.failure
+        """Waits until `is_done`. Raises a failure to start, or what the user's code raised."""
+        self._finish_output()
+        await self._scope.until(self.is_done)
+        for lifecycle, _ in self.stages:
+            if lifecycle.start_error is not None:
+                raise lifecycle.start_error
 
-    def _is_done(self) -> bool:
-        """It also sets the timer for what only a timer can end."""
-        are_over = True
-        for lifecycle in self.lifecycles:
-            if not lifecycle.is_over:
-                are_over = False
-            elif lifecycle.process.failure is not None:
-                return True
-        if not are_over:
-            return False
+    def is_done(self) -> bool:
+        """True once a start has failed, or all is over and all output has been passed on."""
+        if any(each.is_over and each.start_error is not None for each, _ in self.stages):
+            return True
+        is_open = any(output.is_open for output in self._outputs)
+        return self._are_over() and not is_open and not self._is_busy()
+
+    def _are_over(self) -> bool:
+        return all(lifecycle.is_over for lifecycle, _ in self.stages)
+
+    def _is_busy(self) -> bool:
+        """Whether the user's code or a target has more to do."""
+        is_announcing = not all(task.done for task in self._announcements)
+        return is_announcing or any(output.is_busy() for output in self._outputs)
+
+    def _on_step(self, lifecycle: Lifecycle) -> None:
+        if lifecycle.is_over:
+            self._finish_output()
+
+    def _finish_output(self) -> None:
+        """Once the children are over: ends their pipes, now or when a daemon's time is up."""
+        if not self._are_over():
+            return
+        time_left = max(lifecycle.time_for_output() for lifecycle, _ in self.stages)
         for output in self._outputs:
-            if output.fd.number >= 0:
-                if self.is_stopping or any(map(Output.has_writer, self._outputs)):
-                    self._in(max(each.output_patience() for each in self.lifecycles), self._cut_off)
-                return False
-        if self._is_relayed and any(map(Output.is_busy, self._outputs)):
-            if self._deadline is not None and self._deadline.breach == "timeout":
-                self._in(LAST_CALL, self._give_up_on_output)
-            return False
-        return True
+            if time_left <= 0 or not output.has_writer():
+                output.take_rest()
+        if self._output_timer is not None:
+            self._output_timer.cancel()
+        if time_left < math.inf and any(output.is_open for output in self._outputs):
+            self._output_timer = self._own.later(time_left, self._cut_output)
+        if self._deadline is not None and self._deadline.breach == "timeout":
+            self.abandon_output_after(LAST_CALL)
 
-    def _in(self, delay: float, step: Callable[[], None]) -> None:
-        if delay < math.inf:
-            self._timer = self.monitor.loop.sooner(self._timer, delay, step, self.monitor)
-
-    def _cut_off(self) -> None:
+    def _cut_output(self) -> None:
         for output in self._outputs:
-            output.cut_off()
-        self.monitor.notify()
+            output.take_rest()
 
-    def _give_up_on_output(self) -> None:
-        self._blame_deadline()
-        for output in self._outputs:
-            output.mute()
-        self.monitor.notify()
+    def abandon_output_after(self, seconds: float) -> None:
+        """Callbacks and targets that are still busy then get no more."""
+
+        def abandon() -> None:
+            if self._is_busy():
+                self._blame_deadline()
+                for output in self._outputs:
+                    output.mute()
+                for task in self._announcements:
+                    task.cancel()
+                self._scope.notify()
+
+        self._own.later(seconds, abandon)
 
     # ---- The end
 
-    def let_go(self) -> None:
-        """Leaves the children and their output as they are."""
-        self.deadlines.cancel()
-        self.monitor.is_claimed = self._was_claimed
-        if self._timer is not None:
-            self.monitor.loop.cancel(self._timer)
-
-    async def detach(self, cause: BaseException | None) -> None:
-        """As `let_go`, for a call that took the output. The next one goes on from there."""
-        self.let_go()
-        for output in self._outputs:
-            output.pause()
-        tasks = [each.lines.task for each in self._outputs if each.lines and each.lines.task]
+    async def let_go(self, cause: BaseException | None = None) -> None:
+        """Leaves the children as they are. A later call goes on from where this one stops."""
+        self._stop_watching()
+        tasks = [output.lines.task for output in self._collected if output.lines is not None]
+        self._stop_collecting()
         try:
             if can_await(cause):
-                await self.monitor.until_shielded(
-                    lambda: all(t.done for t in tasks), _LINE_PATIENCE
+                await self._own.until_shielded(
+                    lambda: all(task.done for task in tasks), _TIME_FOR_A_LINE
                 )
         finally:
-            await outwait(self.monitor, tasks, cause)
+            await self._own.aclose(cause)
 
-    async def close(self, cause: BaseException | None) -> None:
-        """Stops what still runs, and closes everything."""
-        self.let_go()
-        is_tidy = cause is None and not self._is_relayed
-        for lifecycle in self.lifecycles:
-            is_tidy = is_tidy and lifecycle.phase is DONE
-        for output in self._outputs:
-            if output.capture is not None:
-                output.capture.on_overflow = None  # a cycle, which would keep the output alive
-        if is_tidy:
-            for lifecycle in self.lifecycles:
-                lifecycle.release()
-        elif not self.lifecycles or self.lifecycles[0].is_ours:
-            await self._close_slowly(cause)
-
-    async def _close_slowly(self, cause: BaseException | None) -> None:
-        lines = [output.lines for output in self._outputs if output.lines is not None]
+    async def aclose(self, cause: BaseException | None = None) -> None:
+        """Stops what still runs, and closes everything, the call's scope too."""
+        if not all(lifecycle.is_ours for lifecycle, _ in self.stages):
+            return
+        self._stop_watching()
         if isinstance(cause, Exception):
             for output in self._outputs:
                 output.mute()
         try:
-            await shut_down(self.lifecycles, cause)
+            await shut_down(self._scope, self.stages, cause)
         except BaseException as error:
             cause = error
             raise
         finally:
-            for sink in lines:
-                sink.close()
-            await outwait(self.monitor, [sink.task for sink in lines if sink.task], cause)
-            del cause
+            self._stop_collecting()
+            try:
+                self.add_result_to(cause)
+                await self._own.aclose(cause)
+            finally:
+                del cause  # It would make a cycle with its own traceback.
+        self._scope.raise_any_error()
 
-    def stage_results(self, has_failed: bool = False) -> list[Result[Any]]:
-        return results.stage_results(self.lifecycles, self._breaches, self.settings, has_failed)
+    def _stop_watching(self) -> None:
+        self._own.cancel_timers()
+        for lifecycle, _ in self.stages:
+            lifecycle.forget(self._on_step)
 
-    def conclude(self, result: Result[Any]) -> Result[Any]:
-        """Raises unless the only blemish is a status that the caller does not mind."""
-        if result.ok:
-            return result
-        if result._outcome.always_raises or (
-            self.settings.check and result.stopped_by != "request"
-        ):
+    def _stop_collecting(self) -> None:
+        while self._collected:
+            self._collected.pop().end_reading()
+
+    # ---- The result
+
+    def result(self, *, as_pipeline: bool = False, has_failed: bool = False) -> Result[Any]:
+        """`has_failed` says that there is a worse error than any in decoding the output."""
+        settings = self.settings
+        stages = results.of_stages(self.stages, settings.encoding, settings.errors, has_failed)
+        if not as_pipeline and len(stages) == 1:
+            return stages[0]
+        return results.of_pipeline(stages, [lifecycle.began for lifecycle, _ in self.stages])
+
+    def add_result_to(self, error: BaseException | None) -> None:
+        if self.stages:
+            results.add_to(error, partial(self.result, has_failed=True))
+
+    def checked(self, result: Result[Any]) -> Result[Any]:
+        """Returns the result, or raises its error. An end that the caller asked for is no error."""
+        was_asked_for = result.stopped_by == "request" and (
+            self.settings.on_start is not None
+            or any(lifecycle.was_asked_to_stop for lifecycle, _ in self.stages)
+        )
+        if outcome_of(result).always_raises or (self.settings.check and not was_asked_for):
             result.check()
         return result
 
 
-async def drain(lifecycle: Lifecycle, timeout: float | None) -> None:
+async def drain(scope: Scope, child: Started, timeout: float | None = None) -> None:
     """Waits until a child is over and its output has reached its targets, or the time is up."""
-    execution = Execution(lifecycle.monitor, Settings({"timeout": timeout}))
+    execution, cause = Execution(scope, Settings({"timeout": timeout})), None
     try:
-        execution.add(lifecycle, feed=False, take_output=False)
+        execution.add(child)
         await execution.wait()
+    except BaseException as error:
+        execution.add_result_to(cause := error)
+        raise
     finally:
-        execution.let_go()
+        await execution.let_go(cause)
+        del cause

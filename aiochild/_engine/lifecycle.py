@@ -1,7 +1,7 @@
 """One child on the loop, from its launch until nothing of it is left.
 
-This holds the one stop sequence. It runs on callbacks alone, so it goes on whether or
-not a task is waiting, and no cancellation can interrupt it.
+This holds the one stop sequence. It runs on callbacks alone, so it goes on whether or not a task is
+waiting, and no cancellation can interrupt it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import signal
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,44 +22,35 @@ from .._io.stdio import Stdio
 from .._kernel import fds, pidfds, procfs
 from .._kernel.failure import Culprit
 from .._kernel.process import EMPTY, EXITED, KILL_PATIENCE, STARTING, Process
-from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
-from .._loops.ticker import Ticker
-from .._model.command import Command
-from .._model.outcome import UNEVENTFUL, Outcome, StoppedBy
-from .._model.result import Result
-from .._model.status import ExitStatus, assemble
+from .._loops.scope import Scope
+from .._model.backoff import Backoff
+from .._model.command import Command, given_options
+from .._model.outcome import UNEVENTFUL, Loss, Outcome, StoppedBy
+from .._model.result import Result, error_of
+from .._model.status import ExitStatus, Usage
 
-_DROP_PATIENCE = 0.1
-_FIRST_PAUSE = 0.001
-_LONGEST_PAUSE = 0.05
+_DROP_TIME = 0.1  # how long `drop` blocks for SIGKILL to work
 
 
 class Phase(enum.IntEnum):
-    """Each gives way to the next when its time is up, and to DONE when nothing is left."""
+    """Each phase gives way to a later one when its time is up, and to DONE when nothing is left."""
 
-    RUNNING = 0  # until the child exits, or `stop` skips to STOPPING
-    LINGERING = 1  # What it left behind has `linger`.
-    STOPPING = 2  # All have had `stop_signal`, and have `grace`.
-    KILLING = 3  # All have had SIGKILL.
-    ABANDONED = 4  # That did not end them, so a thread waits for them.
-    DONE = 5
-
-
-RUNNING, LINGERING, STOPPING, KILLING, ABANDONED, DONE = Phase
+    WORKING = 0  # until the child exits, or `stop` is called
+    LINGERING = 1  # The child has exited, and what it left behind has `linger`.
+    WINDING_DOWN = 2  # A service's leader alone has had `stop_signal`, and has half of `grace`.
+    STOPPING = 3  # All have had `stop_signal`, and have `grace`.
+    KILLING = 4  # All have had SIGKILL.
+    ABANDONED = 5  # That did not end them, so a thread waits for them.
+    DONE = 6
 
 
 class Lifecycle:
-    """Owns a process and its pipes. Its monitor is notified of every step."""
-
-    leftovers: tuple[tuple[int, str], ...] = ()
-    left_something = False  # What the child left behind was stopped, perhaps in mid-output.
-
-    _is_stop_wanted = _owes_terminal = _has_failed = _has_warned = False
+    """Owns a process and its pipes, and shows neither. Its scope is notified of every step."""
 
     def __init__(
         self,
-        monitor: Monitor,
+        scope: Scope,
         command: Command,
         contain: str,
         process: Process,
@@ -66,185 +58,248 @@ class Lifecycle:
         began: float,
     ) -> None:
         """If this raises, the process is still the caller's to end."""
-        self.monitor = monitor
         self.command = command
         self.contain = contain
-        self.process = process
-        self.stdio = stdio
         self.began = began
-        self.phase = RUNNING
-        self.is_over = False  # It is DONE or ABANDONED.
+        self.phase = Phase.WORKING
         self.is_released = False
-        self.stopped_by: StoppedBy | None = None
-        self._deadline = math.inf  # of this phase
+        self.tells_leader_first = False  # for a service, which may wait for its own workers
+        self._scope = scope
+        self._process = process
+        self._stdio = stdio
+        self._observers: list[Callable[[Lifecycle], object]] = []
+        # What happened. Each is recorded once.
+        self._stopped_by: StoppedBy | None = None
+        self._outcome = UNEVENTFUL
+        self._leftovers: tuple[tuple[int, str], ...] | None = None
+        self._was_signalled = False  # by the caller, with `terminate` or `kill`
         self._exited_at = self._ended_at = 0.0
-        self._pause = _FIRST_PAUSE
+        # What happens next.
+        self._is_stop_wanted = False
+        self._phase_ends = self._grace_ends = math.inf
+        self._pauses = Backoff(0.001, 0.05)
         self._timer: Timer | None = None
         self._watched: tuple[int, ...] = ()
-        self._observers: tuple[Callable[[Lifecycle], object], ...] = ()
-        self._on_loop_end: Callable[[], object] | None = None
-        self._before_stop_signal: Callable[[int], object] | None = None
         self._spare_pidfd: fds.Fd | None = None
-        self._ticker: Ticker | None = None
+        self._has_settled_stdio = self._has_failed = self._has_warned = False
         try:
             self._watch(process.waits_on())
-            is_alone = monitor.loop.admit(self)
+            scope.loop.admit(self)
             if process.first_look:
-                self._timer = monitor.loop.later(process.first_look, self.advance, self)
-            if is_alone:
-                self._ticker = Ticker(monitor)
+                self._timer = scope.loop.later(process.first_look, self.advance, self)
         except BaseException:
             self._watch(())
-            monitor.loop.discharge(self)
+            scope.loop.discharge(self)
             raise
 
     # ---- Facts
 
     @property
-    def is_ours(self) -> bool:
-        """False in a forked copy of the process."""
-        return self.process.owner == os.getpid()
+    def pid(self) -> int:
+        return self._process.pid
 
     @property
-    def pid(self) -> int:
-        return self.process.pid
+    def is_ours(self) -> bool:
+        """False in a forked copy of the host."""
+        return self._process.owner == os.getpid()
 
-    def start_failure(self) -> tuple[OSError, Culprit | None] | None:
-        process = self.process
-        return None if process.failure is None else (process.failure, process.culprit)
+    @property
+    def has_started(self) -> bool:
+        """True once the child has exec'd, or was killed on the way."""
+        return self._process.has_started
+
+    @property
+    def start_error(self) -> OSError | None:
+        """Why the child could not start."""
+        return self._process.failure
+
+    @property
+    def culprit(self) -> Culprit | None:
+        """What was at fault, after a `start_error`."""
+        return self._process.culprit
+
+    @property
+    def is_over(self) -> bool:
+        """True once nothing is left of the child, or what is left cannot be killed."""
+        return self.phase >= Phase.ABANDONED
+
+    @property
+    def loss(self) -> Loss | None:
+        is_unkillable = self.phase is Phase.ABANDONED and self._process.state < EXITED
+        return "unkillable" if is_unkillable else self._process.loss
+
+    @property
+    def was_asked_to_stop(self) -> bool:
+        """Whether `stop` ended the child for no fault of the child's."""
+        return self._stopped_by == "request"
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._is_stop_wanted
+
+    @property
+    def has_breach(self) -> bool:
+        return self._outcome.breach is not None
+
+    @property
+    def had_leftovers(self) -> bool:
+        """Whether we stopped something that the child left behind, perhaps in mid-output."""
+        return self._leftovers is not None
 
     def has_settled(self) -> bool:
-        """Whether the exec is behind it, one way or the other."""
-        return self.process.has_started or self.is_over
+        """Whether the exec has succeeded or failed."""
+        return self.has_started or self.is_over
 
     def has_ended(self) -> bool:
-        return self.process.state >= EXITED or self.is_over
+        """Whether the child itself has, whatever it left behind."""
+        return self._process.state >= EXITED or self.is_over
 
-    def output_patience(self) -> float:
+    def time_for_output(self) -> float:
         """Once it is over: how much longer a writer that it did not contain may keep us."""
-        linger = self.command.linger
-        if self._is_stop_wanted or linger is None:
-            return 0 if self._is_stop_wanted else math.inf
+        if self._is_stop_wanted:
+            return 0
+        linger = math.inf if self.command.linger is None else self.command.linger
         return max(0, self._exited_at + linger - time.monotonic())
 
+    def status(self) -> ExitStatus:
+        """Once the child has ended: its status. Raises `ExitStatusLost` if there is none."""
+        if self._process.status is None:
+            raise error_of(self.result())
+        return self._process.status
+
+    def result(self, stdout: Any = None, stderr: Any = None) -> Result[Any]:
+        process, stdio = self._process, self._stdio
+        outcome = self._outcome._replace(loss=self.loss, joined=stdio.routes.stderr == STDOUT)
+        if process.breach is not None and not outcome.is_timeout:
+            limit = getattr(self.command.limits, process.breach)
+            outcome = outcome._replace(breach=process.breach, limit=limit)
+        by_signal: StoppedBy | None = "request" if self._was_signalled else None
+        return Result(
+            self.command,
+            process.pid,
+            process.status,
+            stdout,
+            stderr,
+            duration=(self._ended_at or time.monotonic()) - self.began,
+            usage=process.usage,
+            timed_out=outcome.is_timeout,
+            truncated=stdio.is_truncated(),
+            stopped_by=process.breach or self._stopped_by or by_signal,
+            stdout_size=None if stdio.stdout is None else stdio.stdout.size,
+            stderr_size=None if stdio.stderr is None else stdio.stderr.size,
+            leftovers=self._leftovers or (),
+            denials=process.denials,
+            _outcome=outcome,
+        )
+
+    # ---- Questions for the kernel, which any thread may ask
+
+    def poll(self) -> ExitStatus | None:
+        """The child's status as of now, or None while it runs. May raise `ExitStatusLost`."""
+        if not self.has_ended() and self.is_ours:
+            if (status := self._process.peek_status()) is not None:
+                return status
+            self._refresh()
+        return self.status() if self.has_ended() else None
+
+    def usage(self) -> Usage | None:
+        if self.is_over or not self.is_ours:
+            return self._process.usage
+        self._refresh()
+        return self._process.usage_so_far()
+
+    def _refresh(self) -> None:
+        if self._process.poll():
+            self._scope.loop.call_from_anywhere(self.advance)
+
     def spare_pidfd(self) -> fds.Fd | None:
-        """A copy that is open until `release`."""
-        if (pidfd := self.process.pidfd) is None:
-            return None
-        if self._spare_pidfd is None:
+        """A copy of the child's pidfd, which is open until `release`."""
+        if (pidfd := self._process.pidfd) is not None and self._spare_pidfd is None:
             self._spare_pidfd = pidfd.dup() if pidfd.number >= 0 else pidfd
         return self._spare_pidfd
 
-    def status(self) -> ExitStatus:
-        """Once it has ended: the status, or `ExitStatusLost`."""
-        if self.process.status is None:
-            raise self.result()._error()
-        return self.process.status
-
-    def result(
-        self,
-        stdout: Any = None,
-        stderr: Any = None,
-        outcome: Outcome = UNEVENTFUL,
-        truncated: bool = False,
-    ) -> Result[Any]:
-        """`outcome` has the bound of the caller's that the child passed, if any."""
-        process, stdio = self.process, self.stdio
-        loss = "unkillable" if self.phase is ABANDONED and process.state < EXITED else process.loss
-        if loss is not None or stdio.routes.stderr == STDOUT:
-            outcome = outcome._replace(loss=loss, joined=stdio.routes.stderr == STDOUT)
-        stopped_by = self.stopped_by or process.breach
-        if process.breach is not None and stopped_by == process.breach:
-            limit = getattr(self.command.limits, process.breach)
-            outcome = outcome._replace(breach=process.breach, limit=limit)
-        elif outcome.breach in ("max_output", "line_length"):  # even if it then got to its end
-            stopped_by = "max_output"
-        return assemble(
-            Result,
-            command=self.command,
-            pid=process.pid,
-            returncode=process.status,
-            stdout=stdout,
-            stderr=stderr,
-            duration=(self._ended_at or time.monotonic()) - self.began,
-            usage=process.usage,
-            timed_out=outcome.breach is not None and outcome.is_timeout,
-            truncated=truncated,
-            stopped_by=stopped_by,
-            stdout_size=None if stdio.stdout is None else stdio.stdout.size,
-            stderr_size=None if stdio.stderr is None else stdio.stderr.size,
-            leftovers=self.leftovers,
-            _outcome=outcome,
-        )
+    def _members(self) -> list[int]:
+        with fds.lock:
+            return self._process.containment.members()
 
     # ---- Requests
 
     def observe(self, observer: Callable[[Lifecycle], object]) -> None:
-        """It is called after each step, up to the last."""
-        if not self.is_over:
-            self._observers += (observer,)
+        """Calls `observer` after each step, and just before each signal of the stop sequence.
+
+        The latest observer is called first.
+        """
+        self._observers.append(observer)
 
     def forget(self, observer: Callable[[Lifecycle], object]) -> None:
-        self._observers = tuple(each for each in self._observers if each != observer)
+        with suppress(ValueError):
+            self._observers.remove(observer)
 
-    def before_each_stop_signal(self, callback: Callable[[int], object]) -> None:
-        """It gets `stop_signal` and SIGKILL, each just before the sequence sends it."""
-        self._before_stop_signal = callback
+    def stop_on_error(self) -> None:
+        """For a child that no task may be waiting for when its target or its input raises."""
 
-    def leave_terminal_alone(self) -> None:
-        """The caller will put our terminal in order itself."""
-        if (terminal := self.stdio.host_terminal) is not None:
-            self.stdio.host_terminal = None
-            terminal.close()
+        def on_error() -> None:
+            self.stop()
+            for output in self._stdio.outputs:
+                output.mute()
 
-    def outlive_loop(self, instead: Callable[[], object]) -> None:
-        """If the loop ends first, call this in place of `end_now`."""
-        self._on_loop_end = instead
-
-    def stop_on_failure(self) -> None:
-        """For a child that no call may be waiting for when its target or its input raises."""
         if not self.is_over:
-            self.monitor.on_failure = self._on_failure
+            self._scope.on_error = on_error
 
-    def _on_failure(self) -> None:
-        self.stop()
-        for output in self.stdio.outputs:
-            output.mute()
+    def signal(self, number: int, *, to_end_it: bool = False) -> None:
+        """Signals all that is contained. Any thread may call this.
 
-    def signal(self, number: int) -> None:
-        """Safe in any thread."""
+        `to_end_it` records that the caller has asked for the child's end.
+        """
+        if to_end_it and self.is_ours:
+            self._refresh()
+            self._was_signalled = self._was_signalled or not self.has_ended()
         if number in (signal.SIGTERM, signal.SIGKILL):
             self._before_killing()
-        self.process.signal(number)
+        self._process.signal(number)
 
-    def signal_child_alone(self, number: int) -> None:
-        """Without pidfds, all that is contained gets it."""
-        if (pidfd := self.process.pidfd) is None:
-            self.process.signal(number)
-        else:
-            pidfds.send_signal(pidfd, number)
+    def signal_leader(self, number: int) -> None:
+        """Signals the child alone."""
+        self._process.signal_leader(number)
 
-    def stop(self, grace: float | None = None, why: StoppedBy | None = None) -> None:
-        """Begins the sequence. A later call can bring the SIGKILL nearer, but not put it off."""
+    def _signal_the_rest(self, number: int) -> None:
+        """Spares the child, since to many servers a second signal means "quit at once"."""
+        for pid in set(self._members()) - {self.pid}:
+            with suppress(OSError), pidfds.open_pidfd(pid) as pidfd:
+                if pid in self._members():  # The number had not passed to a stranger.
+                    pidfds.send_signal(pidfd, number)
+
+    def blame(self, breach: Outcome) -> None:
+        """Records a bound of the caller's that the child passed, unless it had passed another."""
+        if self._outcome.breach is None and self._process.breach is None:
+            self._outcome = self._outcome._replace(breach=breach.breach, limit=breach.limit)
+            if breach.stops_as == "max_output":  # even if the child then got to its end
+                self._stopped_by = "max_output"
+
+    def stop(self, why: StoppedBy = "request", grace: float | None = None) -> None:
+        """Begins the stop sequence. A later call can bring SIGKILL nearer, but not put it off."""
         self._is_stop_wanted = True
         if not self.is_over:
-            if self.process.state < EXITED:
+            if not self.has_ended():
                 self._before_killing()
-                self.stopped_by = self.stopped_by or self.process.breach or why
-            grace = self.command.grace if grace is None else grace
-            if self.phase < STOPPING:
-                self._enter(STOPPING, grace)
-            elif self.phase is STOPPING:
-                self._deadline = min(self._deadline, self.monitor.loop.now() + grace)
-            self._await_news(self.process.waits_on())
-        self.monitor.notify()
+                self._stopped_by = self._stopped_by or why
+            self._begin_grace(self.command.grace if grace is None else grace)
+            if self.phase < Phase.WINDING_DOWN:
+                if self.has_ended():
+                    self._note_leftovers(were_waited_for=why != "request")
+                is_warm = self.tells_leader_first and self.has_started and not self.has_ended()
+                self._enter(Phase.WINDING_DOWN if is_warm else Phase.STOPPING)
+            elif self.phase < Phase.KILLING:
+                self._phase_ends = min(self._phase_ends, self._grace_ends)
+            self._await_news(self._process.waits_on())
+        self._announce()
+
+    def _begin_grace(self, grace: float) -> None:
+        self._grace_ends = min(self._grace_ends, self._scope.loop.now() + grace)
 
     def _before_killing(self) -> None:
-        """A child that we kill cannot put our terminal back in order, so we will."""
-        if (terminal := self.stdio.host_terminal) is not None and self.process.state < EXITED:
-            with fds.lock:
-                members = self.process.containment.members()
-            self._owes_terminal = self._owes_terminal or terminal.is_used_by(members)
+        if not self.has_ended():
+            self._stdio.before_killing(self._members)
 
     # ---- The transitions
 
@@ -252,91 +307,97 @@ class Lifecycle:
         """Catches up with the kernel and the clock. It can be called at any time."""
         if self.is_over:
             return
-        process = self.process
-        news = process.poll()
-        if self.stdio.borrowed and (process.state > STARTING or process.failure):
-            self.stdio.settle_borrowed(started=process.has_started)
+        process = self._process
+        has_news = process.poll()
+        if not self._has_settled_stdio and (process.state > STARTING or process.failure):
+            self._has_settled_stdio = True
+            self._stdio.after_exec(succeeded=process.has_started)
         if process.state >= EMPTY:
-            self._enter(DONE)
-        elif process.state is EXITED and self.phase is RUNNING:
-            self._enter(LINGERING, self.command.linger)
+            self._enter(Phase.DONE)
+        elif process.state is EXITED and self.phase in (Phase.WORKING, Phase.WINDING_DOWN):
+            self._enter(Phase(self.phase + 1))
+        elif self._time_left() <= 0 and self.phase is Phase.LINGERING:
+            self._is_stop_wanted = True
+            self._note_leftovers(were_waited_for=True)
+            self._begin_grace(self.command.grace)
+            self._enter(Phase.STOPPING)
         elif self._time_left() <= 0:
-            self._enter(Phase(self.phase + 1), self.command.grace)
+            self._enter(Phase(self.phase + 1))
         if not self.is_over:
             # Readable with no news, as while a debugger holds the child: back off, or spin.
-            self._await_news(() if was_ready and not news else process.waits_on())
+            self._await_news(() if was_ready and not has_news else process.waits_on())
         self._announce()
 
-    def _enter(self, phase: Phase, duration: float | None = None) -> None:
+    def _enter(self, phase: Phase) -> None:
         """The only place that changes the phase."""
-        process, now = self.process, time.monotonic()
-        self._exited_at = self._exited_at or (now if process.state >= EXITED else 0)
-        self._deadline = math.inf if duration is None else self.monitor.loop.now() + duration
-        self.phase, self._pause = phase, _FIRST_PAUSE
-        if self._before_stop_signal is not None and phase in (STOPPING, KILLING):
-            self._before_stop_signal(
-                signal.SIGKILL if phase is KILLING else self.command.stop_signal
+        earlier, self.phase, now = self.phase, phase, self._scope.loop.now()
+        self._pauses.reset()
+        if not self._exited_at and self._process.state >= EXITED:
+            self._exited_at = time.monotonic()
+        if phase is Phase.LINGERING:
+            self._phase_ends = (
+                math.inf if self.command.linger is None else now + self.command.linger
             )
-        if phase is STOPPING:
-            self._is_stop_wanted = True
-            if process.state is EXITED:
-                self._note_leftovers()
-            try:
-                process.signal(self.command.stop_signal)
-                process.signal(signal.SIGCONT)  # A stopped process cannot run its handler.
-            except OSError:
-                pass  # It shows when the child does not end.
-        elif phase is KILLING:
-            self._deadline = now + KILL_PATIENCE
-            process.kill()
-        elif phase >= ABANDONED:
-            self.is_over, self._ended_at = True, now
+        elif phase is Phase.WINDING_DOWN:
+            self._phase_ends = (now + self._grace_ends) / 2
+            self._send_stop_signal(self.signal_leader)
+        elif phase is Phase.STOPPING:
+            self._phase_ends = self._grace_ends
+            is_leader_told = earlier is Phase.WINDING_DOWN and not self.has_ended()
+            self._send_stop_signal(
+                self._signal_the_rest if is_leader_told else self._process.signal
+            )
+        elif phase is Phase.KILLING:
+            self._phase_ends = time.monotonic() + KILL_PATIENCE
+            self._tell_observers()
+            self._process.kill()
+        else:
+            self._ended_at = time.monotonic()
             self._let_go()
+
+    def _send_stop_signal(self, send: Callable[[int], None]) -> None:
+        self._tell_observers()
+        with suppress(OSError):  # It shows when the child does not end.
+            send(self.command.stop_signal)
+            send(signal.SIGCONT)  # A stopped process cannot run its handler.
 
     def _time_left(self) -> float:
         # A test's clock can skip the other waits, but the kernel needs real time to kill.
-        now = time.monotonic() if self.phase is KILLING else self.monitor.loop.now()
-        return self._deadline - now
+        now = time.monotonic() if self.phase is Phase.KILLING else self._scope.loop.now()
+        return self._phase_ends - now
 
-    def _note_leftovers(self) -> None:
-        self.left_something = True
-        with fds.lock:
-            pids = self.process.containment.members()
-        self.leftovers = tuple((pid, procfs.name(pid)) for pid in pids)
-        for output in self.stdio.outputs:  # Whoever still writes is about to be cut off.
-            output.cut = output.cut or output.has_writer()
+    def _note_leftovers(self, *, were_waited_for: bool) -> None:
+        """Stopping them is lost work, unless the caller asked for it or chose their time."""
+        self._leftovers = tuple((pid, procfs.name(pid)) for pid in self._members())
+        self._stdio.before_stopping_leftovers()
+        may_be_any = bool(self._leftovers) or not procfs.proc_is_ours()
+        if may_be_any and were_waited_for and "linger" not in given_options(self.command):
+            self._outcome = self._outcome._replace(lost_work=True)
 
     def _let_go(self) -> None:
-        process, stdio, monitor = self.process, self.stdio, self.monitor
         self._watch(())
-        if self._ticker is not None:
-            self._ticker.end()
         if self._timer is not None:
-            monitor.loop.cancel(self._timer)
-        monitor.loop.discharge(self)
-        monitor.on_failure = self._on_loop_end = self._before_stop_signal = None
-        if stdio.feeder is not None:
-            stdio.close_stdin()
-        if stdio.host_terminal is not None and self._owes_terminal:
-            stdio.host_terminal.restore(modes=True)
-        if self.phase is ABANDONED:
-            process.reap_in_background()
+            self._timer.cancel()
+        self._scope.loop.discharge(self)
+        self._scope.on_error = None
+        self._stdio.after_end()
+        if self.phase is Phase.ABANDONED:
+            self._process.reap_in_background()
         elif self.is_released:
             self.release()
 
     # ---- Waiting for news
 
     def _await_news(self, wanted: tuple[int, ...]) -> None:
+        """Has `advance` called when one of these descriptors is ready, or else before long."""
         self._watch(wanted)
-        self.process.tidy()
-        delay = self._time_left()
-        if not wanted:
-            delay, self._pause = min(delay, self._pause), min(self._pause * 2, _LONGEST_PAUSE)
+        self._process.tidy()
+        delay = self._time_left() if wanted else min(self._time_left(), self._pauses.next())
         if delay < math.inf:
-            self._timer = self.monitor.loop.sooner(self._timer, max(delay, 0), self.advance, self)
+            self._timer = self._scope.loop.sooner(self._timer, max(delay, 0), self.advance, self)
 
     def _watch(self, wanted: tuple[int, ...]) -> None:
-        loop, watched = self.monitor.loop, self._watched
+        loop, watched = self._scope.loop, self._watched
         self._watched = wanted
         for number in watched:
             if number not in wanted:
@@ -345,64 +406,66 @@ class Lifecycle:
             if number not in watched:
                 loop.watch(number, partial(self.advance, True), self)
 
-    def _announce(self) -> None:
-        observers = self._observers
-        if self.is_over:
-            self._observers = ()
-        for observer in observers:
+    def _tell_observers(self) -> None:
+        for observer in self._observers[::-1]:
             observer(self)
-        self.monitor.notify()
+
+    def _announce(self) -> None:
+        self._tell_observers()
+        if self.is_over and self.is_released:
+            self._observers.clear()
+        self._scope.notify()
 
     def fail(self, error: BaseException) -> None:
-        """A step was cut short. It is taken again, once; after that the child is ended."""
+        """An error cut a step short. The step is tried once more, and then the child is ended."""
         try:
             if self.is_over:
-                self.monitor.loop.discharge(self)
+                self._scope.loop.discharge(self)
             elif self._has_failed:
                 self.end_now()
             else:
                 self._has_failed = True
                 self._await_news(())
         finally:
-            self.monitor.fail(error)
+            self._scope.fail(error)
 
     # ---- Without the loop
 
     def drop(self) -> bool:
-        """SIGKILL and a brief wait, from any thread. True if that ended it."""
+        """Sends SIGKILL and waits briefly, in any thread. Returns True if nothing is left."""
         self._before_killing()
-        self.process.kill()
-        return self.is_over or self.process.wait_blocking(_DROP_PATIENCE)
-
-    def end_with_loop(self) -> None:
-        (self._on_loop_end or self.end_now)()
+        self._process.kill()
+        return self.is_over or self._process.wait_blocking(_DROP_TIME)
 
     def end_now(self) -> None:
-        """Kills, reaps and releases it."""
+        """Kills, reaps and releases the child."""
         if not self.is_ours:
             return
         self._is_stop_wanted = True
         if not self.is_over:
             self._before_killing()
-            self.process.kill()
-            self._enter(DONE if self.process.wait_blocking(KILL_PATIENCE) else ABANDONED)
+            self._process.kill()
+            is_gone = self._process.wait_blocking(KILL_PATIENCE)
+            self._enter(Phase.DONE if is_gone else Phase.ABANDONED)
         self.release()
         self._announce()
+
+    end_with_loop = end_now
 
     # ---- The end
 
     def release(self) -> None:
-        """Closes the pipes, and the process's descriptors as soon as it is over."""
+        """Closes the pipes now, and the process's descriptors as soon as it is over."""
         self.is_released = True
-        self.stdio.close()
+        self._stdio.close()
         if self._spare_pidfd is not None:
             self._spare_pidfd.close()
-        if self.phase is DONE:
-            self.process.close()
+        if self.phase is Phase.DONE:
+            self._process.close()
 
     def warn_if_abandoned(self) -> None:
-        if self.phase is ABANDONED and not self._has_warned:
+        if self.phase is Phase.ABANDONED and not self._has_warned:
             self._has_warned = True
-            who = "a descendant of process" if self.process.state >= EXITED else "process"
-            message = f"SIGKILL did not end {who} {self.process.pid}; it is left to end by itself"
+            who = "a descendant of process" if self._process.state >= EXITED else "process"
+            message = f"SIGKILL did not end {who} {self.pid}; it is left to end by itself"
             warnings.warn(message, RuntimeWarning, stacklevel=2)

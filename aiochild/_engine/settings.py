@@ -11,9 +11,7 @@ from .._io.feed import Source, as_bytes
 from .._io.lines import check_line_ends
 from .._io.routes import (
     DEVNULL,
-    INHERITED,
     PIPE,
-    USUAL,
     PtyLike,
     Redirect,
     Routes,
@@ -23,6 +21,7 @@ from .._io.routes import (
     is_seen,
 )
 from .._model import checks
+from .._model.errors import UnknownCodec
 from .._model.options import Check, CommandOptions
 
 MAX_OUTPUT = 256 * 2**20
@@ -53,7 +52,16 @@ class StreamOptions(TypedDict, total=False):
 
 
 class RunOptions(CollectOptions, StreamOptions, CommandOptions, total=False):
-    """All the keywords of `run` but `text` and `encoding`, which decide the result's type."""
+    """The keywords of `run`, for a wrapper that passes them on.
+
+    It leaves out `text` and `encoding`, which decide the type of the result.
+
+    Example:
+        async def git(*args: str, **options: Unpack[RunOptions]) -> Result[str]:
+            return await run(["git", *args], text=True, **options)
+    """
+
+    on_start: Callable[[Any], object] | None
 
 
 def _as_given(name: str, value: object) -> object:
@@ -79,7 +87,13 @@ CHECKS: dict[str, Check] = {
     "on_stdout": checks.function,
     "on_stderr": checks.function,
     "line_ends": check_line_ends,
+    "on_start": checks.function,
 }
+
+
+def checks_without(*names: str) -> dict[str, Check]:
+    """For a call that takes only some of the options."""
+    return {name: check for name, check in CHECKS.items() if name not in names}
 
 
 class Settings:
@@ -97,17 +111,14 @@ class Settings:
     on_stdout: Callable[[Any], object] | None = None
     on_stderr: Callable[[Any], object] | None = None
     line_ends = "\n"
+    on_start: Callable[[Any], object] | None = None
+    leaves_stdin = False  # The caller gets the child's stdin, so the call does not end it.
 
     def __init__(self, options: dict[str, Any], allowed: Mapping[str, Check] = CHECKS) -> None:
-        """Takes its own out of `options`."""
-        is_plain = True
-        for name in list(options):
-            if name in allowed:
-                setattr(self, name, allowed[name](name, options.pop(name)))
-                is_plain = is_plain and name == "timeout"
-        self.is_plain = is_plain  # It has a timeout at most.
-        if not is_plain:
-            self._check_together()
+        """Takes its own options out of `options`."""
+        for name in [name for name in options if name in allowed]:
+            setattr(self, name, allowed[name](name, options.pop(name)))
+        self._check_together()
 
     def _check_together(self) -> None:
         if self.text and self.encoding is None:
@@ -133,15 +144,11 @@ class Settings:
 
     def take_routes(self, options: dict[str, Any], default: int | None = PIPE) -> Routes:
         """Takes the streams out of `options`. `default` is for stdout and stderr."""
-        if not options or STREAMS.isdisjoint(options):
-            routes = USUAL if default == PIPE else INHERITED
-        else:
-            take = options.pop
-            outputs = take("stdout", default), take("stderr", default)
-            routes = check_routes(take("stdin", DEVNULL), *outputs, take("pty", False), self.input)
-            routes = routes._replace(encoding=self.encoding, errors=self.errors)
-        if routes is not USUAL:
-            self.check_outputs(routes)
+        stdin, pty = options.pop("stdin", DEVNULL), options.pop("pty", False)
+        stdout, stderr = options.pop("stdout", default), options.pop("stderr", default)
+        routes = check_routes(stdin, stdout, stderr, pty, self.input)
+        routes = routes._replace(encoding=self.encoding, errors=self.errors)
+        self.check_outputs(routes)
         if self.input is None or routes.stdin == PIPE:
             return routes
         if routes.stdin != DEVNULL:
@@ -158,10 +165,6 @@ class Settings:
             raise ValueError("idle_timeout needs a captured stream: stdout=PIPE or stderr=PIPE")
         if self.keep is not None and not any(map(is_captured, outputs)):
             raise ValueError("keep needs a captured stream: stdout=PIPE or stderr=PIPE")
-
-
-class UnknownCodec(LookupError, ValueError):
-    """What `codecs` raises, and a bad argument too."""
 
 
 def _check_codec(encoding: str, errors: str) -> None:

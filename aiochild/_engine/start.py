@@ -1,86 +1,155 @@
-"""From a `Command` to a `Lifecycle`. Every spawn passes through `launch`."""
+"""From a `Command` to a running child. Every child of every call starts in `start`."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
+from .._io import file_objects
 from .._io.routes import DEVNULL, Routes
 from .._io.stdio import Stdio
 from .._kernel import blocks, fds, identity
 from .._kernel.failure import start_error
 from .._kernel.launch import LOCAL, Launcher, check, prepare
 from .._kernel.plan import Plan
-from .._loops.monitor import Monitor
-from .._model import checks
-from .._model.command import Command
-from . import logs, lookup
+from .._kernel.process import Process
+from .._loops.reactor import Reactor
+from .._loops.scope import Scope
+from .._loops.threads import in_thread
+from .._model.command import Command, check_not_hidden
+from . import logs, pacing
+from .deadlines import Countdown
 from .lifecycle import Lifecycle
-from .shutdown import shut_down
+
+T = TypeVar("T")
+
+
+class Started(NamedTuple):
+    """A child, and our ends of its streams. The lifecycle closes both."""
+
+    lifecycle: Lifecycle
+    stdio: Stdio
 
 
 async def start(
-    monitor: Monitor,
-    command: Command,
+    scope: Scope,
+    command: Command | Plan,
     routes: Routes,
+    *,
+    countdown: Countdown | None = None,
     confirm: bool = True,
-    timeout: float | None = None,
     launcher: Launcher | None = None,
-) -> Lifecycle:
-    """Returns before the exec, and with no await after the clone: the caller owns it at once.
+    on_launch: Callable[[Process], object] | None = None,
+) -> Started:
+    """Returns before the exec, with no await after the clone: the caller owns the child at once.
 
-    Without `confirm`, the monitor may hear nothing until the exit. `timeout` bounds the
-    look-up of a user's name.
+    Args:
+        command: A front end that sets its child up in its own way gives a `Plan`.
+        countdown: Begins when this start's place in a burst comes, and bounds all later waits.
+        confirm: Has the scope notified of the exec. Otherwise it may hear nothing until the exit.
+        launcher: For a child that another process makes, which needs no pacing.
+        on_launch: Gets the kernel's `Process`, for a front end that needs more than a `Lifecycle`.
     """
-    ids = None
-    if command._options and identity.is_wanted(command):
-        ids = await lookup.identity_of(monitor.loop, command, timeout)
+    countdown = countdown or Countdown(None)
+    if launcher is None:
+        await pacing.wait_for_permit(scope)
+    countdown.begin()
+    if isinstance(command, Plan):
+        plan = command
+    else:
+        plan = _plan(command, routes, await identity_of(scope.loop, command, countdown.left()))
+    if routes.objects:
+        await file_objects.line_up(scope.loop, routes.objects, countdown.left())
+    await scope.loop.raise_if_cancelled()
+    scope.raise_any_error()
+
+    launcher = launcher or LOCAL
+    check(plan.command, launcher)
+    _audit(plan)
+    is_logged = logs.is_wanted()
+    if confirm or is_logged:
+        plan.confirm_exec()
+    started = _launch(scope, plan, routes, launcher, on_launch)
+    if is_logged:
+        started.lifecycle.observe(logs.Narrator(scope.context))
+    return started
+
+
+def check_ahead(command: Command) -> None:
+    """Raises now if a later stage of a pipeline would be refused, before an earlier one starts."""
+    check_not_hidden(command)
+    check(command)
+
+
+async def identity_of(
+    loop: Reactor, command: Command, timeout: float | None
+) -> identity.Identity | None:
+    """The ids for `user`, `group` and `extra_groups`, or None if the command has none of them."""
+    if not identity.is_wanted(command):
+        return None
+    if not identity.needs_lookup(command):
+        return identity.resolve(command)
+    who = str(command.group if command.user is None else command.user)
+    return await look_up(loop, lambda: identity.resolve(command), "the user or group", who, timeout)
+
+
+async def look_up(
+    loop: Reactor, ask: Callable[[], T], what: str, name: str, timeout: float | None
+) -> T:
+    """Asks the name service in a thread, since the answer may be a network away."""
+    try:
+        return await in_thread(loop, ask, timeout)
+    except (TimeoutError, BlockingIOError) as error:
+        raise start_error(error.errno or 0, f"cannot look up {what}", name) from None
+
+
+def _plan(command: Command, routes: Routes, ids: identity.Identity | None) -> Plan:
+    check_not_hidden(command)
     plan = Plan(command)
     if ids is not None:
         plan.become(ids)
-    if confirm:
-        plan.confirm_exec()
     keeps_terminal = (
         routes.stdin != DEVNULL
         and command.contain in ("auto", "tree")
         and routes.terminal_on_stdin() is not None
     )
     plan.contain_as_asked(keeps_terminal=keeps_terminal)
-    return launch(monitor, plan, routes, launcher)
+    return plan
 
 
-def check_ahead(command: Command) -> None:
-    """Raises now if its limits or its sandbox cannot be had, before an earlier stage starts."""
-    check(command)
-
-
-def launch(
-    monitor: Monitor, plan: Plan, routes: Routes, launcher: Launcher | None = None
-) -> Lifecycle:
+def _audit(plan: Plan) -> None:
     command = plan.command
-    launcher = launcher or LOCAL
-    check(command, launcher)
-    variables = None
-    if command.env is not None or command.extra_env:
-        variables = plan.environment.variables.copy()
-    program = plan.program.decode(checks.FS_ENCODING, checks.FS_ERRORS)
-    sys.audit("aiochild.spawn", program, command.argv, command.cwd, variables)
-    if is_logged := logs.is_wanted():
-        plan.confirm_exec()
+    has_own = command.env is not None or command.extra_env
+    variables = plan.environment.variables.copy() if has_own else None
+    sys.audit("aiochild.spawn", os.fsdecode(plan.program), command.argv, command.cwd, variables)
+
+
+def _launch(
+    scope: Scope,
+    plan: Plan,
+    routes: Routes,
+    launcher: Launcher,
+    on_launch: Callable[[Process], object] | None,
+) -> Started:
+    """Tries again if descriptors ran short and some of ours could give way."""
     while True:
-        attempt, stdio, process, lifecycle = plan.copy(), Stdio(monitor, routes), None, None
+        attempt, stdio, process, lifecycle = plan.copy(), Stdio(scope, routes), None, None
         try:
-            with fds.lock:
-                stdio.wire(attempt)
+            stdio.wire(attempt)
             prepare(attempt)
+            began = time.monotonic()
             with fds.lock:
-                began = time.monotonic()
                 process = launcher.launch(attempt)
-                stdio.connect(process.pipes)
-                lifecycle = Lifecycle(monitor, command, plan.contain, process, stdio, began)
+            stdio.connect(process.pipes)
+            if on_launch is not None:
+                on_launch(process)
+            lifecycle = Lifecycle(scope, plan.command, plan.contain, process, stdio, began)
+            with fds.lock:
                 blocks.await_closing()
-            break
+            return Started(lifecycle, stdio)
         except BaseException as error:
             if lifecycle is not None:  # A signal handler raised.
                 lifecycle.end_now()
@@ -95,31 +164,11 @@ def launch(
                     raise _explained(error, plan) from None
         finally:
             attempt.close_handed()
-    if is_logged:
-        lifecycle.observe(logs.Narrator())
-    return lifecycle
 
 
 def _explained(error: OSError, plan: Plan) -> OSError:
     if not error.errno or error.filename is not None:
         return error
-    is_plain = error.strerror == os.strerror(error.errno)
-    context = "cannot create the process" if is_plain else str(error.strerror)
+    has_own_words = error.strerror != os.strerror(error.errno)
+    context = str(error.strerror) if has_own_words else "cannot create the process"
     return start_error(error.errno, context, plan.program)
-
-
-async def until_started(lifecycle: Lifecycle, timeout: float | None = None) -> bool:
-    """Waits for the exec. If that fails or is cut short, nothing is left.
-
-    Returns False, and leaves the child as it is, after `timeout`.
-    """
-    try:
-        on_time = await lifecycle.monitor.until_within(
-            lifecycle.has_settled, timeout, as_owner=True
-        )
-        if lifecycle.process.failure is not None:
-            raise lifecycle.process.failure
-    except BaseException as error:
-        await shut_down([lifecycle], error)
-        raise
-    return on_time

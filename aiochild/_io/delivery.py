@@ -4,83 +4,82 @@ from __future__ import annotations
 
 import codecs
 import io
+import os
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._loops.monitor import Monitor, Task
+from .._loops.reactor import Reactor
+from .._loops.scope import Scope, Task
 from .lines import MAX_LINE, LineSplitter, LineTooLong
-from .pipes import CHUNK
-from .sink import Sink
-
-_BACKLOG = 4 * CHUNK
+from .sink import BACKLOG, Sink, target_error
 
 
 class ChunkSink(Sink):
     """Calls a function with each chunk, in a task. Chunks wait as bytes, to stay small."""
 
-    _has_ended = _is_closed = False
+    task: Task
 
     def __init__(
-        self, monitor: Monitor, function: Callable[[Any], object], encoding: str | None, errors: str
+        self, scope: Scope, function: Callable[[Any], object], encoding: str | None, errors: str
     ) -> None:
-        self._monitor = monitor
-        self._arrivals = Monitor(monitor.loop)  # A wait on `monitor` would take its errors.
         self._chunks: deque[bytes] = deque()  # An empty one is the end.
         self._backlog = 0
-        self._ready: list[Any] = []  # the next one last
+        self._ready: list[Any] = []  # the function's arguments, the next one last
         self._decoder = None if encoding is None else codecs.getincrementaldecoder(encoding)(errors)
-        self.resume(function)
+        self._has_ended = self._is_closed = False
+        self.resume(scope, function)
 
     def write(self, chunk: bytes) -> None:
         if not self._is_closed:
             self._chunks.append(chunk)
             self._backlog += len(chunk)
-            self.is_busy, self.is_full = True, self.is_full or self._backlog > _BACKLOG
-            self._arrivals.notify()
+            if not self._is_paused:
+                self.is_busy, self.is_full = True, self.is_full or self._backlog > BACKLOG
+                self._arrivals.notify()
 
     def end(self) -> None:
         if not self._has_ended:
             self._has_ended = True
             self.write(b"")
 
-    def resume(self, function: Callable[[Any], object]) -> None:
-        self._function, self.is_paused = function, False
-        self.is_busy = bool(self._ready or self._chunks)
-        self.task = Task(self._monitor, self._deliver)
+    def resume(self, scope: Scope, function: Callable[[Any], object]) -> None:
+        self._function, self._is_paused = function, False
+        self._arrivals = scope.nested()
+        self.is_busy, self.is_full = bool(self._ready or self._chunks), self._backlog > BACKLOG
+        self.task = scope.start(self._deliver)
 
     def pause(self) -> None:
-        """Its task ends after the call that is under way. If that is cancelled, it is repeated."""
-        self.is_paused = True
+        """Ends the task after the call that is under way. A call that is cancelled is repeated."""
+        self._is_paused, self.is_busy, self.is_full = True, False, False
         self._arrivals.notify()
 
     def close(self) -> None:
         super().close()
-        self._is_closed = self.is_paused = True
+        self._is_closed = self._is_paused = True
         self._chunks.clear()
-        if self.task is not None:
-            self.task.cancel()
+        self.task.cancel()
 
     async def _deliver(self) -> None:
-        loop, ready = self._monitor.loop, self._ready
-        while not self.is_paused:
+        loop, ready = self._arrivals.loop, self._ready
+        while not self._is_paused:
             if ready:
                 outcome = self._function(ready[-1])
                 if outcome is not None and isinstance(outcome, Awaitable):
-                    await awaitable_here(self._monitor, outcome)
+                    await awaitable_on(loop, outcome)
                 ready.pop()
                 await loop.share()
             elif self._chunks:
                 self._backlog -= len(chunk := self._chunks.popleft())
                 self._prepare(chunk)
-                if self._backlog <= _BACKLOG // 2:
+                if self._backlog <= BACKLOG // 2:
                     self._make_room()
             else:
                 self.is_busy = False
                 if self._has_ended:
                     return
-                self._monitor.notify()
-                await self._arrivals.until(lambda: self._chunks or self.is_paused)
+                self._arrivals.notify()
+                await self._arrivals.until(lambda: self._chunks or self._is_paused)
 
     def _decode(self, chunk: bytes) -> Any:
         if (decoder := self._decoder) is None:
@@ -90,17 +89,19 @@ class ChunkSink(Sink):
         except UnicodeDecodeError as error:
             if chunk:
                 raise
-            self.bad_end = error.with_traceback(None)  # Why it ended may be the better error.
+            self.bad_end = error.with_traceback(None)
         decoder.reset()
         return "\ufffd"
 
     def _prepare(self, chunk: bytes) -> None:
+        """Puts what the function should get of a chunk into `_ready`."""
         if piece := self._decode(chunk):
             self._ready.append(piece)
 
 
-def awaitable_here(monitor: Monitor, outcome: Awaitable[object]) -> Awaitable[object]:
-    if not monitor.loop.awaits_callbacks:
+def awaitable_on(loop: Reactor, outcome: Awaitable[object]) -> Awaitable[object]:
+    """Returns what a user's function returned, if this loop can await it."""
+    if not loop.awaits_callbacks:
         getattr(outcome, "close", bool)()
         raise TypeError("run_sync() cannot await what a callback or a target returned")
     return outcome
@@ -113,13 +114,13 @@ class LineSink(ChunkSink):
 
     def __init__(
         self,
-        monitor: Monitor,
+        scope: Scope,
         function: Callable[[Any], object],
         encoding: str | None,
         errors: str,
         line_ends: str,
     ) -> None:
-        super().__init__(monitor, function, encoding, errors)
+        super().__init__(scope, function, encoding, errors)
         self.settings = encoding, errors, line_ends
         self._splitter = LineSplitter(line_ends, text=encoding is not None, most=MAX_LINE)
         self._ready = self._splitter.ready
@@ -130,7 +131,7 @@ class LineSink(ChunkSink):
                 self._splitter.feed(self._decode(chunk))
             elif rest := self._decode(chunk):
                 self._splitter.feed(rest)
-                self._chunks.append(b"")  # What is ready goes first.
+                self._chunks.append(b"")  # The end comes again, after the lines that are ready.
             else:
                 self._splitter.finish()
         except LineTooLong:
@@ -141,11 +142,14 @@ class LineSink(ChunkSink):
                 self.on_long_line()
 
     def give_back(self) -> bytes:
-        """What no function has had yet, as the child wrote it."""
+        """The output that the function has not had yet, as the child wrote it."""
         rest, encoding = self._splitter.give_back(), self.settings[0]
         if self._decoder is not None and encoding is not None:
             rest = rest.encode(encoding, self.settings[1]) + self._decoder.getstate()[0]
-        return b"".join([rest, *self._chunks])
+        unsplit = b"".join(self._chunks)
+        if self._splitter.awaits_lf and not rest:
+            unsplit = unsplit.removeprefix(b"\n")
+        return b"".join([rest, unsplit])
 
     def close(self) -> None:
         super().close()
@@ -155,8 +159,11 @@ class LineSink(ChunkSink):
 class ObjectSink(ChunkSink):
     """Writes to an object that takes bytes or text, and may not say which."""
 
-    def __init__(self, monitor: Monitor, file: Any, encoding: str | None, errors: str) -> None:
-        super().__init__(monitor, self._write, encoding or "utf-8", errors)
+    def __init__(
+        self, scope: Scope, stream: str, file: Any, encoding: str | None, errors: str
+    ) -> None:
+        super().__init__(scope, self._write, encoding or "utf-8", errors)
+        self._stream = stream
         self._file = file
         self._is_sure = isinstance(file, (io.TextIOBase, io.RawIOBase, io.BufferedIOBase))
         self._takes_text = isinstance(file, io.TextIOBase) if self._is_sure else bool(encoding)
@@ -165,20 +172,32 @@ class ObjectSink(ChunkSink):
         self._ready.append(chunk)
 
     def _write(self, chunk: bytes) -> object:
+        try:
+            outcome = self._write_as_wanted(chunk)
+            if not chunk and outcome is None and hasattr(self._file, "flush"):
+                outcome = self._file.flush()
+        except OSError as error:
+            # An error of the kernel's is the target's failure. Any other is the user's own.
+            if error.errno is None or error.strerror != os.strerror(error.errno):
+                raise
+            name = str(getattr(self._file, "name", self._file))
+            raise target_error(error, self._stream, name) from error
+        return outcome
+
+    def _write_as_wanted(self, chunk: bytes) -> object:
         assert self._decoder is not None
-        state, outcome = self._decoder.getstate(), None
-        if piece := self._decode(chunk) if self._takes_text else chunk:
-            try:
-                outcome = self._file.write(piece)
-            except TypeError:
-                if self._is_sure:
-                    raise
-                self._is_sure, self._takes_text = True, not self._takes_text
-                self._decoder.setstate(state)
-                return self._write(chunk)
-            self._is_sure = True
-            while isinstance(piece, bytes) and type(outcome) is int and 0 < outcome < len(piece):
-                outcome = self._file.write(piece := piece[outcome:])
-        if not chunk and outcome is None and hasattr(self._file, "flush"):
-            outcome = self._file.flush()
+        state = self._decoder.getstate()
+        if not (piece := self._decode(chunk) if self._takes_text else chunk):
+            return None
+        try:
+            outcome = self._file.write(piece)
+        except TypeError:
+            if self._is_sure:
+                raise
+            self._is_sure, self._takes_text = True, not self._takes_text
+            self._decoder.setstate(state)
+            return self._write_as_wanted(chunk)
+        self._is_sure = True
+        while isinstance(piece, bytes) and type(outcome) is int and 0 < outcome < len(piece):
+            outcome = self._file.write(piece := piece[outcome:])
         return outcome

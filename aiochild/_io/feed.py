@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import codecs
 import sys
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from .._loops.monitor import Monitor, Task
+from .._loops.scope import Scope, Task
+from .output import Output, Reader, State
 from .pipes import CHUNK, Input
 
 Chunk: TypeAlias = bytes | bytearray | memoryview | str
@@ -33,7 +34,7 @@ def blocks_of(file: Any) -> Iterator[Chunk]:
 
 
 def _in_large_pieces(source: Any) -> Iterable[Any]:
-    """Only what is all there already: any other item may be what the child is waiting for."""
+    """Joins the items of a source that is all there. Any other's item may be awaited at once."""
     if hasattr(source, "read") and getattr(source, "seekable", bool)() and _is_plain(type(source)):
         return iter(lambda: source.read(CHUNK) or None, None)
     if type(source) not in (list, tuple):
@@ -59,8 +60,42 @@ def _joined(items: Any) -> Iterator[Any]:
             yield from batch
 
 
+class ServiceOutput(AsyncIterator[bytes]):
+    """A service's output as the input of another child.
+
+    It consumes the service's buffer as any reader does. So a child that stalls or exits does the
+    service no harm, and a child that falls behind gets a marker where output gave way.
+    """
+
+    def __init__(self, scope: Scope, output: Output) -> None:
+        if output.scope.loop is not scope.loop:
+            raise ValueError("the stream for stdin is a service's, which another loop reads")
+        if output.reader is not Reader.NOBODY or output.state not in (State.OPEN, State.ENDED):
+            raise ValueError("the stream for stdin is closed, in use, or given to another child")
+        self.has_gap = False  # The child has missed some of the output.
+        self._output: Output | None = output
+        self._arrivals = output.scope.nested()
+        output.begin_reading(Reader.FEED)
+
+    async def __anext__(self) -> bytes:
+        while (output := self._output) is not None:
+            if output.buffer.readable:
+                return output.take(CHUNK)
+            self.has_gap = self.has_gap or bool(output.buffer.omitted)
+            if not await output.fill(self._arrivals):
+                self.has_gap = self.has_gap or output.is_cut or output.state is not State.ENDED
+                break
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        """Hands the stream back to the service's other readers."""
+        output, self._output = self._output, None
+        if output is not None:
+            output.end_reading()
+
+
 class Feeder:
-    """Belongs to the child, not to a call: a cancelled `collect` does not interrupt it.
+    """Writes one source to one pipe. It is the child's, so it outlasts a cancelled `collect`.
 
     Data given whole needs only callbacks. An iterable gets a task, since it is user code.
     """
@@ -71,14 +106,14 @@ class Feeder:
     def __init__(self, pipe: Input, source: Any, encoding: str, errors: str) -> None:
         self.source = source
         self._pipe = pipe
-        self._sent = Monitor(pipe.monitor.loop)  # A wait on the child's would take its errors.
+        self._sent = pipe.scope.nested()
         self._rest = memoryview(b"")
         self._then: Callable[[], object] = self._sent.notify
         if (whole := as_bytes(source)) is not None:
             self._send(whole, self._end)
         else:
             self._encoder = codecs.getincrementalencoder(encoding)(errors)
-            self.task = Task(pipe.monitor, self._pull)
+            self.task = pipe.scope.start(self._pull)
 
     def cancel(self) -> None:
         if not self._is_stopped:

@@ -1,18 +1,31 @@
-"""A Python file object is not always its descriptor: it may buffer, compress or encrypt."""
+"""A Python file object is not always its descriptor: it may buffer, compress or encrypt.
+
+One that unwraps to a `FileIO` or a plain socket is given to the child as a descriptor. We copy to
+or from every other, through its own `read` or `write`.
+"""
 
 from __future__ import annotations
 
-import codecs
+import fcntl
 import inspect
 import io
 import os
+import socket
+import stat
 import sys
+import termios
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from .._kernel import fds
+from .._loops.reactor import Reactor
+from .._loops.threads import in_thread
 
 _BUFFERS = (io.BufferedWriter, io.BufferedReader, io.BufferedRandom)
+_TEXT_CHUNK = 8192  # the most that a TextIOWrapper holds on top of its buffer
+# How long a start waits for a flush. After that the child's output may overtake the flushed text.
+_FLUSH_TIME = 0.25
 
 
 def unwrapped(file: Any, method: str) -> Any:
@@ -20,43 +33,27 @@ def unwrapped(file: Any, method: str) -> Any:
     function = getattr(file, method, None)
     if is_async(function) and hasattr(file, "wrapped"):
         return unwrapped(file.wrapped, method)
+    if not inspect.ismethod(function):  # A method is the object's own doing.
+        function = getattr(function, "__wrapped__", function)
     inner = getattr(function, "__self__", None)
     return inner if isinstance(inner, io.IOBase) and function == getattr(inner, method) else file
 
 
 def is_its_descriptor(file: Any, method: str) -> bool:
     """Whether a child can use `fileno()` in place of our calling `method`, read or write."""
-    if not hasattr(file, "fileno"):
-        return False
     if not hasattr(file, method) or is_async(getattr(file, method)):
-        return True
-    if type(file).__module__ == "tempfile":  # Its wrappers add nothing to what they hold.
-        file = getattr(file, "_file", None) or getattr(file, "file", file)
-        if isinstance(getattr(file, "buffer", file), io.BytesIO):  # `fileno` moves it to disk.
-            return True
-    if type(file) is codecs.StreamReaderWriter:
-        file = file.writer if method == "write" else file.reader
-    if _leaves_bytes_alone(file):
-        return is_its_descriptor(file.stream, method)
+        return hasattr(file, "fileno")
     for wrapper, inner in ((io.TextIOWrapper, "buffer"), (_BUFFERS, "raw")):
-        if isinstance(file, wrapper) and _adds_nothing(file, method):
+        if isinstance(file, wrapper) and _is_built_in(file, method):
             file = getattr(file, inner)
-    if type(file).__name__ == "SocketIO":
-        return not hasattr(getattr(file, "_sock", None), "cipher")
-    return isinstance(file, io.FileIO) and _adds_nothing(file, method)
+    if isinstance(file, socket.SocketIO):  # A TLS socket is of a subclass.
+        return socket.socket in map(type, vars(file).values())
+    return isinstance(file, io.FileIO) and _is_built_in(file, method)
 
 
-def _leaves_bytes_alone(file: object) -> bool:
-    """Of the `codecs` wrappers, a reader of text does, as a `TextIOWrapper` does, and UTF-8's."""
-    kind = type(file)
-    if isinstance(file, codecs.StreamReader) and kind.__module__.startswith("encodings."):
-        has_read_ahead = any(map(vars(file).get, ("bytebuffer", "charbuffer", "linebuffer")))
-        return getattr(kind, "charbuffertype", str) is str and not has_read_ahead
-    return isinstance(file, codecs.StreamWriter) and kind.__module__ == "encodings.utf_8"
-
-
-def _adds_nothing(file: object, method: str) -> bool:
-    return getattr(getattr(type(file), method), "__objclass__", None) is not None
+def _is_built_in(file: object, method: str) -> bool:
+    """False if a subclass has a `method` of its own."""
+    return inspect.isbuiltin(getattr(file, method))
 
 
 def is_async(function: Any) -> bool:
@@ -65,25 +62,55 @@ def is_async(function: Any) -> bool:
     )
 
 
-def line_up(option: str, file: Any) -> None:
-    """Brings the descriptor to where the object's user believes it to be."""
-    if option != "stdin":
-        # A reader that has stalled must not block the loop, even if the order suffers.
-        if hasattr(file, "flush") and fds.is_ready(file.fileno(), write=True):
-            file.flush()
-    elif getattr(file, "seekable", bool)():
-        try:
-            position = file.tell()
-        except OSError:
-            raise ValueError("stdin has been read ahead by a loop: pass it as input") from None
-        with suppress(OSError):  # Some files in /proc have no end to seek to.
-            file.seek(0, os.SEEK_END)  # A seek within the buffer would not reach the descriptor.
-        file.seek(position)
+async def line_up(
+    loop: Reactor, objects: Iterable[tuple[str, Any]], timeout: float | None = None
+) -> None:
+    """Brings each object's descriptor to where the object's user believes it to be.
+
+    `objects` pairs a stream's name with its file object, or with None for our own stream of that
+    name. What the caller wrote then comes before what the child writes.
+    """
+    for stream, file in objects:
+        if stream == "stdin":
+            _rewind(file)
+        elif file is not None:
+            await _flush(loop, file, timeout)
+        else:  # Ours may be closed, missing, in use or broken, and the child needs none of that.
+            with suppress(AttributeError, OSError, RuntimeError, ValueError):
+                await _flush(loop, getattr(sys, stream), timeout)
 
 
-def flush_own(option: str) -> None:
-    """What we printed comes before what a child writes to the same stream."""
+def _rewind(file: Any) -> None:
+    """Gives back what Python has read ahead, where the file allows that."""
+    if not getattr(file, "seekable", bool)():
+        return
     try:
-        line_up(option, getattr(sys, option))
-    except (AttributeError, OSError, RuntimeError, ValueError):
-        pass
+        position = file.tell()
+    except OSError:
+        raise ValueError("stdin has been read ahead by a loop: pass it as input") from None
+    with suppress(OSError):  # Some files in /proc have no end to seek to.
+        file.seek(0, os.SEEK_END)  # A seek within the buffer would not reach the descriptor.
+    file.seek(position)
+
+
+async def _flush(loop: Reactor, file: Any, timeout: float | None) -> None:
+    """A reader that has stalled holds up neither the loop nor, for long, the start."""
+    if not hasattr(file, "flush") or not fds.is_ready(number := file.fileno(), write=True):
+        return
+    if _is_sure_to_fit(file, number):
+        file.flush()
+        return
+    time_limit = _FLUSH_TIME if timeout is None else min(_FLUSH_TIME, timeout)
+    with suppress(TimeoutError, BlockingIOError):
+        # No daemon: Python aborts if it ends while such a thread holds a file's lock.
+        await in_thread(loop, file.flush, time_limit, daemon=False)
+
+
+def _is_sure_to_fit(file: Any, number: int) -> bool:
+    """Whether the descriptor has room for as much as the object could be holding."""
+    mode = os.fstat(number).st_mode
+    if not stat.S_ISFIFO(mode):
+        return not (stat.S_ISSOCK(mode) or os.isatty(number))
+    is_empty = not any(fcntl.ioctl(number, termios.FIONREAD, bytes(4)))
+    most = _TEXT_CHUNK + sys.getsizeof(getattr(file, "buffer", file))
+    return is_empty and most <= fcntl.fcntl(number, fcntl.F_GETPIPE_SZ)

@@ -8,12 +8,11 @@ import stat
 from collections import deque
 
 from .._kernel import fds
-from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
-from .pipes import CHUNK, Input
-from .sink import Sink
+from .._loops.scope import Scope
+from .pipes import Input
+from .sink import BACKLOG, Sink, target_error
 
-_BACKLOG = 4 * CHUNK
 _FIFO_PAUSE = 0.02
 _NO_WAITING = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
 # What fits without waiting, once a descriptor that blocks says that it has room.
@@ -27,31 +26,34 @@ class FileSink(Sink):
     _most: int | None = None  # at a time, where the descriptor blocks
     _has_ended = _is_closed = False
 
-    def __init__(self, monitor: Monitor, option: str) -> None:
-        self._monitor = monitor
+    def __init__(self, scope: Scope, option: str) -> None:
+        self._scope = scope
         self._option = option
+        self._name = option  # of the target, for errors
         self._chunks: deque[memoryview] = deque()
         self._backlog = 0
 
     def open_path(self, path: bytes, flags: int, umask: int | None) -> None:
+        self._name = os.fsdecode(path)
         is_new = umask is not None and not os.path.lexists(path)
         try:
             fd = fds.with_room(fds.for_writing, path, flags | _NO_WAITING)
         except OSError as error:
             if error.errno == errno.ENXIO and stat.S_ISFIFO(os.stat(path).st_mode):
-                self._timer = self._monitor.loop.later(
-                    _FIFO_PAUSE, lambda: self.open_path(path, flags, umask), self._monitor
+                self._timer = self._scope.later(
+                    _FIFO_PAUSE, lambda: self.open_path(path, flags, umask)
                 )
                 return
             why = f"{error.strerror} (cannot open the file for {self._option})"
-            raise OSError(error.errno, why, os.fsdecode(path)) from None
-        self._pipe = Input(self._monitor, fd)
+            raise OSError(error.errno, why, self._name) from None
+        self._pipe = Input(self._scope, fd)
         if is_new and umask is not None:
             os.fchmod(fd.number, 0o666 & ~umask)
         self._flush()
 
     def open_descriptor(self, number: int) -> None:
-        """Others share its flags, so it takes an open of our own to keep it from blocking."""
+        """Others share a descriptor's flags, so only an open of our own can be non-blocking."""
+        self._name = f"descriptor {number}"
         mode, is_terminal = os.fstat(number).st_mode, os.isatty(number)
         fd = None
         if stat.S_ISFIFO(mode) or (is_terminal and not _is_a_master(number)):
@@ -61,13 +63,13 @@ class FileSink(Sink):
                 pass
         if fd is None and (is_terminal or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             self._most = _SURE_TO_FIT_A_TERMINAL if is_terminal else _SURE_TO_FIT
-        self._pipe = Input(self._monitor, fd or fds.duplicate(number))
+        self._pipe = Input(self._scope, fd or fds.duplicate(number))
 
     def write(self, chunk: bytes) -> None:
         if not self._is_closed:
             self._chunks.append(memoryview(chunk))
             self._backlog += len(chunk)
-            self.is_busy, self.is_full = True, self.is_full or self._backlog > _BACKLOG
+            self.is_busy, self.is_full = True, self.is_full or self._backlog > BACKLOG
             self._flush(announce=False)
 
     def end(self) -> None:
@@ -90,9 +92,7 @@ class FileSink(Sink):
             try:
                 size = pipe.write(chunks[0][: self._most])
             except OSError as error:
-                raise OSError(
-                    error.errno, f"{error.strerror} (cannot write {self._option})"
-                ) from None
+                raise target_error(error, self._option, self._name) from None
             if not size:
                 break
             self._backlog -= size
@@ -108,14 +108,14 @@ class FileSink(Sink):
             pipe.close()
         self._make_room()
         if announce:
-            self._monitor.notify()
+            self._scope.notify()
 
     def close(self) -> None:
         super().close()
         self._is_closed = True
         self._chunks.clear()
         if self._timer is not None:
-            self._monitor.loop.cancel(self._timer)
+            self._timer.cancel()
         if self._pipe is not None:
             self._pipe.close()
 

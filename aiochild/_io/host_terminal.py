@@ -11,11 +11,12 @@ from .._kernel import fds, procfs
 
 
 class HostTerminal:
-    """Remembers its modes and whether we held it, which a child that is killed cannot put back."""
+    """Remembers the terminal's modes and foreground group, which a killed child cannot put back."""
 
     def __init__(self, fd: fds.Fd, *, is_stdin: bool) -> None:
         self._fd = fd
         self._is_stdin = is_stdin
+        self._was_killed = False  # A child that was using it was killed.
         self._was_ours = self.is_ours()
         self._modes = None
         if self._was_ours or self.foreground() is None:
@@ -42,9 +43,14 @@ class HostTerminal:
     def is_ours(self) -> bool:
         return self.foreground() == os.getpgrp()
 
-    def is_used_by(self, pids: list[int]) -> bool:
-        """If not, a change to it is somebody else's doing."""
-        return self._is_stdin or any(procfs.may_have_open(pid, "/dev/tty") for pid in pids)
+    def note_killing(self, pids: list[int]) -> None:
+        """If none of these processes uses the terminal, a change to it is somebody else's doing."""
+        if self._is_stdin or any(procfs.may_have_open(pid, "/dev/tty") for pid in pids):
+            self._was_killed = True
+
+    def restore_if_killed(self) -> None:
+        if self._was_killed:
+            self.restore(modes=True)
 
     def give_to(self, group: int) -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])  # or it would stop us

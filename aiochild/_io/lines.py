@@ -10,7 +10,7 @@ MAX_LINE = 64 * 2**20
 
 
 class LineTooLong(Exception):
-    """Each user of the splitter has its own error for this."""
+    """A line passed the splitter's limit. Each user of the splitter has its own error for that."""
 
 
 def check_line_ends(name: str, value: object) -> str:
@@ -29,7 +29,6 @@ class LineSplitter:
 
     def __init__(self, ends: str, *, text: bool, keepends: bool = False, most: int) -> None:
         self.ready: list[Any] = []
-        self.settings = ends, keepends, most
         self._keepends, self._most = keepends, most
 
         def own(string: str) -> Any:
@@ -44,13 +43,13 @@ class LineSplitter:
         self._marks: list[Any] = []  # what ended each line that was in `ready`, in that order
         self._partial: list[Any] = []
         self._partial_size = 0
-        self._after_cr = False
+        self.awaits_lf = False  # An LF that comes next belongs to the CR that came last.
 
     def feed(self, piece: Any) -> None:
         """A piece may be `most` + 1 long. If its first line is too long, nothing changes."""
         if not piece:
             return
-        if self._after_cr and piece.startswith(self._lf):
+        if self.awaits_lf and piece.startswith(self._lf):
             piece = piece[1:]
         held, overlap = self._nothing, self._overlap
         if overlap:
@@ -67,7 +66,7 @@ class LineSplitter:
         earlier = self._partial_size - len(held)
         if earlier + len(lines[0]) > self._most + (0 if marks else overlap):
             raise LineTooLong
-        self._after_cr = self._pairs and not waiting and block.endswith(self._cr)
+        self.awaits_lf = self._pairs and not waiting and block.endswith(self._cr)
         if not marks:
             self._partial += [piece] if piece else []
             self._partial_size += len(piece)
@@ -87,15 +86,15 @@ class LineSplitter:
             self.ready[:], self._marks = [line], [self._nothing]
         self._partial, self._partial_size = [], 0
 
-    def awaits_lf(self) -> bool:
-        """Whether an LF that came next would belong to a line that has been taken."""
-        return self._after_cr and not self.ready
+    def sizes(self) -> list[int]:
+        """How much of the input each line in `ready` takes up, with its end."""
+        sizes = map(len, self.ready)
+        return list(sizes if self._keepends else map(add, sizes, map(len, self._marks)))
 
     def give_back(self) -> Any:
-        """All that was fed and not taken, which it then forgets."""
+        """Returns all that was fed and not taken, and forgets it."""
         lines = self.ready if self._keepends else list(map(add, self.ready, self._marks))
         rest = self._nothing.join([*reversed(lines), *self._partial])
-        self._after_cr = False
         self.ready.clear()
         self._partial, self._partial_size = [], 0
         return rest

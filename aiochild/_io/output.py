@@ -1,224 +1,84 @@
-"""A child's stdout or stderr. It reads the pipe, and gives every sink the same chunks."""
+"""A child's stdout or stderr: one buffer that readers consume from, and targets beside it."""
 
 from __future__ import annotations
 
+import enum
 import errno
 import fcntl
 import os
+from collections.abc import Iterable
 
 from .._kernel import fds
 from .._loops.interface import Callback
-from .capture import Capture
+from .._loops.reactor import Timer
+from .._loops.scope import Scope
+from .buffer import Buffer
+from .capture import Capture, Keep
 from .delivery import LineSink
 from .pipes import CHUNK, Pipe
 from .sink import Sink
-from .unread import Recent, Unread
 
+# Pipe memory is a budget that all of a user's programs share, so only bulk output gets more.
 _LARGE_PIPE = 256 * 1024
-_GROW_AFTER = 16  # full reads
+_FULL_READS_TO_GROW = 16
+
+# A service must not freeze. Its oldest output gives way once the buffer holds this much, and its
+# reader has consumed nothing for this long.
+SERVICE_BUFFER = 16 * 2**20
+READER_TIME = 1.0
+
+
+class State(enum.Enum):
+    OPEN = enum.auto()  # Chunks go to the buffer and the targets, and the slowest sets the pace.
+    FORWARDING = enum.auto()  # They go to the targets alone.
+    DRAINING = enum.auto()  # So too, but a full target is dropped: the child is being stopped.
+    ENDED = enum.auto()  # The pipe is closed, and the buffer got all that came through it.
+    CLOSED = enum.auto()  # The pipe is closed, and the buffer did not get the end.
+
+
+class Reader(enum.Enum):
+    """Who is using the buffer."""
+
+    NOBODY = enum.auto()
+    STREAM = enum.auto()  # one call of a method of the `OutputStream`
+    CALL = enum.auto()  # `run` or `collect`, which keeps the bytes for its `Result`
+    FEED = enum.auto()  # another child, which has this service's output as its stdin
 
 
 class Output(Pipe):
-    """Its targets last as long as it does. What `PIPE` asks for goes to one taker at a time:
-    a stream's `Unread`, or a call's `Capture` with its lines.
-    """
+    """Reads the pipe while the buffer is wanted and every target has room."""
 
-    size = 0
-    ended = False  # We have read the end of the file.
-    cut = False  # Some output did not reach a sink that wanted it.
-    is_piped = True
-    on_output: Callback | None = None  # also when we go on reading, since that pause was ours
+    def __init__(self, scope: Scope, fd: fds.Fd, *, is_piped: bool = True) -> None:
+        """`is_piped` says that the caller asked for `PIPE`, so that the buffer is in use."""
+        super().__init__(scope, fd)
+        self.is_piped = is_piped
+        self.state = State.OPEN if is_piped else State.FORWARDING
+        self.reader = Reader.NOBODY
+        self.buffer = Buffer()
+        self.targets: list[Sink] = []
+        self.capture: Capture | None = None  # of the latest call, unless a stream has read since
+        self.lines: LineSink | None = None  # that call's callback, which is paused once it is over
+        self.size = 0  # of all that was read
+        self.is_cut = False  # Some output did not reach a call or a target that wanted it.
+        self.on_output: Callback | None = None  # after a read, and when we stop holding it back
+        self.on_overflow: Callback | None = None
+        self._read_ahead = 0  # how much the buffer takes with nobody asking
+        self._wanted = 0  # how much a waiting reader needs it to hold
+        self._read_size, self._full_reads = CHUNK, 0
+        self._dropper: _Dropper | None = None
 
-    targets: tuple[Sink, ...] = ()
-    capture: Capture | None = None
-    lines: LineSink | None = None
-    _unread: Unread | None = None
-    _sinks: tuple[Sink, ...] = ()
-    is_hurried = is_left_to_targets = False
-    _read_size = CHUNK
-    _full_reads = 0
+    # ---- Facts
 
-    # ---- Sinks
+    @property
+    def sinks(self) -> list[Sink]:
+        return self.targets if self.lines is None else [*self.targets, self.lines]
 
-    def add_target(self, sink: Sink) -> None:
-        self.targets += (sink,)
-        self._connect()
-
-    def give_to(self, sink: Sink) -> None:
-        """Makes it a target in the taker's place."""
-        self._note_any_gap()
-        self.is_piped = False
-        self.targets += (sink,)
-        self.leave_to_targets()
-
-    def remove_target(self, sink: Sink) -> None:
-        """For one that is `is_left_to_targets`. With none left, the child's next write fails."""
-        self.targets = tuple(each for each in self.targets if not (each is sink or each.is_spent))
-        self.leave_to_targets()
-
-    def keep_recent(self, recent: Recent) -> None:
-        """Makes a stream the taker, one that need not read. Call it before anything is read."""
-        self._unread = recent
-        self._connect()
-
-    def unread(self) -> Unread:
-        """Makes a stream the taker. It gets what a cancelled call had captured."""
-        if self._unread is None:
-            unread = Unread(self.monitor, CHUNK if self.targets else 0)
-            if self.capture is not None:
-                unread.write(self.capture.marked("head", "ends"))
-            self._drop_taker()
-            if self.is_left_to_targets:
-                return unread
-            self._unread = unread
-            self._connect()
-        return self._unread
-
-    def collect(self, capture: Capture, lines: LineSink | None) -> Capture:
-        """Makes a call the taker, which gets what an earlier one had left.
-
-        It returns an earlier call's capture instead, if that is of the same kind or has a cut.
-        `lines` is the one that was paused, or a new one that takes over from it.
-        """
-        if self._sinks or lines is not None or not self.is_piped:
-            return self._take_over(capture, lines)
-        self.capture, self._sinks = capture, (capture,)
-        if (number := self.fd.number) >= 0 and not self.is_watched:
-            self.monitor.loop.watch(number, self.pump, self)
-            self.is_watched = True
-        return capture
-
-    def _take_over(self, capture: Capture, lines: LineSink | None) -> Capture:
-        held = self._held()  # The new capture may keep only a part of it.
-        if (last := self.capture) and (last.is_cut or last.settings == capture.settings):
-            last.decode_as(capture.settings[2])
-            capture = last
-        elif self.is_piped:
-            capture.write(held)
-            if self._unread is not None:
-                capture.omitted += self._unread.dropped
-                self._drop_taker()
-            capture.omitted += self.capture.omitted if self.capture else 0
-            self.capture = capture
-        capture.is_full = False
-        if lines is not self.lines:
-            if lines is not None:
-                if earlier := held if self.lines is None else self.lines.give_back():
-                    lines.write(earlier)
-                if not self.is_open:
-                    lines.end()
-            if self.lines is not None:
-                self.lines.close()
-            self.lines = lines
-        self._connect()
-        return capture
-
-    def _held(self) -> bytes:
-        if self.capture is not None:
-            return self.capture.kept()
-        return b"" if self._unread is None else bytes(self._unread.everything())
-
-    def snapshot(self, encoding: str | None) -> Capture:
-        """What its taker holds, which keeps it."""
-        capture = Capture(None, None, encoding)
-        capture.write(self._held())
-        self._note_any_gap()
-        return capture
-
-    def _note_any_gap(self) -> None:
-        self.cut = self.cut or (self._unread is not None and bool(self._unread.dropped))
-
-    def pause(self) -> None:
-        """The call has let go. Nothing more is read until there is another taker."""
-        self.on_output = None
-        if self.capture is not None:
-            self.capture.is_full, self.capture.on_overflow = True, None
-            self._flow()
-        if self.lines is not None:
-            self.lines.pause()
-
-    def _drop_taker(self) -> None:
-        for sink in (self._unread, self.lines):
-            if sink is not None:
-                sink.close()
-        self._unread = self.capture = self.lines = None
-
-    def _connect(self) -> None:
-        self._sinks = self.targets
-        if self.lines is not None:
-            self._sinks += (self.lines,)
-        if self._unread is not None:
-            self._sinks += (self._unread,)
-        for sink in self._sinks:
-            sink.on_room = self._flow
-        for sink in self.targets:
-            sink.on_error = self.fail
-        if self.capture is not None:
-            self._sinks += (self.capture,)
-        self._flow()
-
-    # ---- Reading
-
-    def _flow(self) -> None:
-        """Reads while every sink has room."""
-        if self.fd.number < 0:
-            return
-        for sink in self._sinks:
-            if sink.is_full and self.is_hurried:
-                self._give_up_on(sink)
-            elif sink.is_full:
-                self.unwatch()
-                return
-        if not self.is_watched and (self._sinks or self.is_hurried):
-            self.watch(self.pump)
-            if self.on_output is not None:
-                self.on_output()
-
-    def pump(self) -> int:
-        """Moves one chunk to the sinks, and returns its size."""
-        chunk, size, most = b"", 0, self._read_size
-        try:
-            if most > CHUNK and self.capture is not None and self._sinks == (self.capture,):
-                size = self.capture.read_from(self.fd.number, most)
-            else:
-                size = len(chunk := os.read(self.fd.number, most))
-        except BlockingIOError:
-            return 0
-        except OSError as error:
-            if error.errno != errno.EIO:  # how a terminal ends
-                raise
-        if not size:
-            self.ended = True
-            self.close()
-            return 0
-        self.size += size
-        is_held_back = False
-        for sink in self._sinks:
-            sink.write(chunk)
-            is_held_back = is_held_back or sink.is_full
-        if is_held_back:
-            self._flow()
-        if self.on_output is not None:
-            self.on_output()
-        if size == CHUNK == most and self.fd.number >= 0:
-            self._grow()
-        return size
-
-    def _grow(self) -> None:
-        # Only for bulk output: pipe memory is a per-user budget, shared with other programs.
-        self._full_reads += 1
-        if self._full_reads == _GROW_AFTER:
-            try:
-                self._read_size = fcntl.fcntl(self.fd.number, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
-            except OSError:
-                pass
+    @property
+    def is_a_services(self) -> bool:
+        return self._dropper is not None
 
     def has_writer(self) -> bool:
         return self.is_open and not fds.has_hung_up(self.fd.number)
-
-    def progress(self) -> object:
-        """A value that changes whenever its stream's reader takes something."""
-        return None if self._unread is None else self._unread.progress()
 
     def is_silent(self) -> bool:
         """False if the child has written more, or could not because we hold it back."""
@@ -226,113 +86,292 @@ class Output(Pipe):
 
     def is_busy(self) -> bool:
         """Whether a sink has yet to pass something on."""
-        for sink in self._sinks:  # noqa: SIM110 (a generator costs two calls on every run)
-            if sink.is_busy and not sink.is_paused:
-                return True
-        return False
+        return any(sink.is_busy for sink in self.sinks)
 
-    @property
-    def reads_ahead(self) -> bool:
-        """Whether it is a service's, which is read whether or not anybody asks."""
-        return isinstance(self._unread, Recent) and (self.is_open or self.ended)
+    def is_truncated(self) -> bool:
+        is_past_limit = self.capture is not None and len(self.buffer) > self.capture.limit
+        return self.is_cut or self.buffer.has_lost or is_past_limit
 
-    def is_being_read(self) -> bool:
-        if self._unread is not None:
-            return self._unread.is_in_use
-        return self.capture is not None and not self.capture.is_full
+    def value(self, encoding: str | None, errors: str) -> bytes | str | None:
+        """The buffer as a `Result` has it. The buffer keeps it."""
+        if not self.is_piped:
+            return None
+        capture = self.capture or Capture(self.buffer, None, None)
+        capture.decode_as(encoding)
+        return capture.value(errors)
+
+    # ---- Targets and readers
+
+    def add_targets(self, sinks: Iterable[Sink]) -> None:
+        """From now on the pipe is read with no reader asking, as far as the buffer allows."""
+        for sink in sinks:
+            self.targets.append(sink)
+            sink.on_room, sink.on_error = self.flow, self.fail
+        self._read_ahead = max(self._read_ahead, CHUNK)
+        self.flow()
+
+    def keep_recent(self) -> None:
+        """For a service: reads ahead whether or not anybody asks, and drops what grows old."""
+        self._read_ahead, self._dropper = SERVICE_BUFFER, _Dropper(self)
+        self.flow()
+
+    def begin_reading(self, reader: Reader) -> None:
+        """For a reader that consumes. It begins with what a cancelled call had captured."""
+        self.reader, self.capture = reader, None
+        self._forget_lines()
+
+    def begin_collecting(
+        self, limit: int | None, keep: Keep | None, encoding: str | None, lines: LineSink | None
+    ) -> None:
+        """For a call, which takes over all that the buffer holds.
+
+        `lines` is either the sink that an earlier call paused, or a new one. A new one begins with
+        what no callback has had yet.
+        """
+        buffer, self.reader = self.buffer, Reader.CALL
+        if self.capture is None or not self.capture.has_cut:  # A cut stays where it was made.
+            if buffer.omitted and buffer.readable:
+                buffer.show_gap()
+            self.capture = Capture(buffer, limit, keep)
+        if lines is not self.lines:
+            if lines is not None:
+                earlier = self.lines.give_back() if self.lines else buffer.peek(0, len(buffer))
+                if earlier:
+                    lines.write(earlier)
+                if not self.is_open:
+                    lines.end()
+                lines.on_room = self.flow
+            self._forget_lines()
+            self.lines = lines
+        self.capture.decode_as(encoding)
+        self.capture.after_write()
+        self.flow()
+
+    def end_reading(self) -> None:
+        """The stream, the call or the feed has let go."""
+        if self.reader is Reader.CALL:
+            self.on_output = self.on_overflow = None
+            if self.capture is not None:
+                self.capture.cut()
+            if self.lines is not None:
+                self.lines.pause()
+        self.reader = Reader.NOBODY
+        self.flow()
+
+    def _forget_lines(self) -> None:
+        if self.lines is not None:
+            self.lines.close()
+            self.lines = None
+
+    def take(self, size: int) -> bytes:
+        """Consumes up to `size` bytes of the buffer."""
+        try:
+            return self.buffer.take(size)
+        finally:
+            self.flow()
+
+    async def fill(self, scope: Scope, timeout: float | None = None) -> bool:
+        """Makes more of the buffer readable. Returns False if no more came, or ever will."""
+        buffer, size = self.buffer, len(self.buffer)
+        if buffer.show_gap():
+            return True
+        self._wanted = size + 1
+        try:
+            if self.state is State.OPEN and self._has_room() and self.pump():
+                await scope.loop.share()
+            self.flow()
+            await scope.until(lambda: len(buffer) != size or self.state is not State.OPEN, timeout)
+        finally:
+            self._wanted = 0
+        return buffer.show_gap() or len(buffer) > size
+
+    # ---- Reading the pipe
+
+    def _has_room(self) -> bool:
+        return not any(sink.is_full for sink in self.sinks) and not self.is_buffer_full()
+
+    def is_buffer_full(self) -> bool:
+        is_asked_for = self.reader is Reader.CALL or len(self.buffer) < self._wanted
+        return (
+            self.state is State.OPEN and not is_asked_for and len(self.buffer) >= self._read_ahead
+        )
+
+    def flow(self) -> None:
+        """Watches the pipe if there is room for more, and otherwise holds the child back."""
+        if not self.is_open:
+            return
+        if self.state is State.DRAINING:
+            for sink in self.sinks:
+                if sink.is_full:
+                    self.is_cut = True
+                    sink.close()
+        if self._dropper is not None:
+            self._dropper.look()
+        if not self._has_room():
+            self.unwatch()
+        elif not self.is_watched:
+            self.watch(self.pump)
+            if self.on_output is not None:
+                self.on_output()
+
+    def pump(self) -> int:
+        """Moves one chunk from the pipe, and returns its size."""
+        try:
+            chunk = os.read(self.fd.number, self._read_size)
+        except BlockingIOError:
+            return 0
+        except OSError as error:
+            if error.errno != errno.EIO:  # how a terminal ends
+                raise
+            chunk = b""
+        if not chunk:
+            self._end()
+            return 0
+        self.size += len(chunk)
+        if len(chunk) == CHUNK:
+            self._grow_pipe()
+        if self.state is State.OPEN:
+            self.buffer.write(chunk)
+        for sink in self.sinks:
+            sink.write(chunk)
+        if self.on_output is not None:
+            self.on_output()
+        if self.reader is Reader.CALL and self.capture is not None:
+            self.capture.after_write()
+            if self.capture.has_overflowed and self.on_overflow is not None:
+                self.on_overflow()
+        elif self._wanted:
+            self.scope.notify()
+        self.flow()
+        return len(chunk)
+
+    def _grow_pipe(self) -> None:
+        self._full_reads += 1
+        if self._full_reads == _FULL_READS_TO_GROW:
+            try:
+                self._read_size = fcntl.fcntl(self.fd.number, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
+            except OSError:
+                pass
 
     def _capacity(self) -> int:
         """What the kernel can be holding for us, unless it was spliced in."""
         return fcntl.fcntl(self.fd.number, fcntl.F_GETPIPE_SZ)
 
+    # ---- Lending the pipe to another child
+
     def check_lendable(self, option: str) -> None:
-        if self.is_left_to_targets:
-            raise ValueError(f"the stream for {option} is closed, or given to another child")
         if self.targets:
             raise ValueError(f"the stream for {option} has other targets: pass it as input instead")
-        if size := len(self._held()):
+        if size := len(self.buffer):
             raise ValueError(
                 f"the stream for {option} has {size} bytes that were read ahead, "
                 "and the new child would miss them: pass it as input instead"
             )
-        if not self.ended:
+        if self.state is not State.ENDED:
             super().check_lendable(option)
+
+    def lend(self) -> fds.Fd:
+        self.state = State.CLOSED
+        return super().lend()
+
+    def take_back(self, fd: fds.Fd) -> None:
+        self.state = State.OPEN
+        super().take_back(fd)
 
     # ---- The end
 
-    def cut_off(self) -> None:
-        """Takes what is in the pipe now, and waits for no more."""
-        if self.is_open:
-            self.cut = self.cut or self.has_writer()
-            room = self._capacity()
-            try:
-                while self.is_open and (room > 0 or not self.has_writer()):
-                    if not (size := self.pump()):
-                        break
-                    room -= size
-            except Exception as error:
-                self.fail(error)
-            self.ended = True
-            self.close()
+    def take_rest(self) -> None:
+        """Reads what is in the pipe now, full though the sinks may be, and waits for no more."""
+        if not self.is_open:
+            return
+        self.is_cut = self.is_cut or self.has_writer()
+        room = self._capacity()
+        try:
+            while self.is_open and (room > 0 or not self.has_writer()) and (size := self.pump()):
+                room -= size
+        except Exception as error:
+            self.fail(error)
+        self._end()
 
-    def leave_to_targets(self) -> None:
-        """The taker wants no more. With no target either, the child's next write fails."""
+    def stop_buffering(self) -> None:
+        """No reader will come. With no target either, the child's next write fails."""
         if not self.targets:
             self.close()
-        elif self.capture is None or self.capture.is_full:
-            self.is_left_to_targets = True
-            self._drop_taker()
-            self._connect()
-            self.monitor.notify()
+        elif self.state is State.OPEN and self.reader is not Reader.CALL:
+            self._forget_lines()
+            self._enter(State.FORWARDING)
 
-    def hurry(self) -> None:
-        """Nothing holds the child back from here on, so that it can end. The taker gets no more."""
-        self.is_hurried = True
-        for taker in (self._unread, self.capture):
-            if taker is not None:
-                self._sinks = tuple(sink for sink in self._sinks if sink is not taker)
-        self.cut = self.cut or (self.capture is not None and self.is_open)
-        self._flow()
-        self.monitor.notify()
+    def drain(self) -> None:
+        """Discards what nobody takes at once, so that a child that is stopped cannot block."""
+        if self.is_open:
+            self.is_cut = self.is_cut or self.reader is Reader.CALL
+            self._enter(State.DRAINING)
 
     def mute(self) -> None:
         """Calls no more of the user's code, and drops what a target has not taken."""
-        for sink in (*self.targets, self.lines):
-            if sink is not None:
-                self.cut = self.cut or (sink is not self.lines and (sink.is_busy or self.is_open))
-                sink.close()
-        self._flow()
-
-    def _give_up_on(self, sink: Sink) -> None:
-        self.cut = True
-        sink.close()
+        self.is_cut = self.is_cut or any(each.is_busy or self.is_open for each in self.targets)
+        for sink in self.sinks:
+            sink.close()
+        self.flow()
 
     def fail(self, error: BaseException) -> None:
         try:
             self.mute()
             self.close()
         finally:
-            self.monitor.fail(error)
+            self.scope.fail(error)
+
+    def _end(self) -> None:
+        if self.is_open:
+            self._enter(State.ENDED if self.state is State.OPEN else State.CLOSED)
 
     def close(self) -> None:
-        if self.fd.number >= 0:
-            if not self.ended and (self.targets or self.capture is not None):
-                self.cut = True
-            if self.is_watched:
-                self.is_watched = False
-                self.monitor.loop.unwatch(self.fd.number)
+        if self.is_open:
+            self.is_cut = self.is_cut or bool(self.targets) or self.capture is not None
+            self._enter(State.CLOSED)
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        if state in (State.ENDED, State.CLOSED):
+            self.unwatch()
             self.fd.close()
-            for sink in self._sinks:
-                if sink is not self.capture:
-                    sink.end()
-            self.monitor.notify()
+            if self._dropper is not None:
+                self._dropper.close()
+            for sink in self.sinks:
+                sink.end()
+        self.flow()
+        self.scope.notify()
 
     def release(self) -> None:
-        """Closes it and its targets. What its taker holds stays."""
-        if self.fd.number >= 0:
-            self.close()
-        for sink in self.targets:
-            self.cut = self.cut or sink.is_busy
-            sink.close()
-        if self._unread is not None:
-            self._unread.close()
+        """Closes the pipe and the sinks. The buffer can still be read."""
+        self.close()
+        self.mute()
+
+
+class _Dropper:
+    """Drops a service's oldest output when the buffer is full and its reader has stalled."""
+
+    def __init__(self, output: Output) -> None:
+        self._output: Output | None = output
+        self._timer: Timer | None = None
+        self._consumed = -1  # at the last look
+
+    def look(self) -> None:
+        output = self._output
+        if (
+            output is None
+            or not output.is_buffer_full()
+            or (self._timer and self._timer.is_pending)
+        ):
+            return
+        if output.reader is Reader.STREAM or output.buffer.consumed != self._consumed:
+            self._timer = output.scope.later(READER_TIME, output.flow)
+        else:
+            output.begin_reading(output.reader)  # What a cancelled call left is out of date.
+            output.buffer.drop_oldest(keep=SERVICE_BUFFER // 2)
+        self._consumed = output.buffer.consumed
+
+    def close(self) -> None:
+        self._output = None
+        if self._timer is not None:
+            self._timer.cancel()

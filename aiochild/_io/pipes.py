@@ -7,7 +7,7 @@ import os
 
 from .._kernel import fds
 from .._loops.interface import Callback
-from .._loops.monitor import Monitor
+from .._loops.scope import Scope
 
 CHUNK = 64 * 1024
 
@@ -16,8 +16,8 @@ class Pipe:
     writes = False
     is_terminal = False
 
-    def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
-        self.monitor = monitor
+    def __init__(self, scope: Scope, fd: fds.Fd) -> None:
+        self.scope = scope
         self.fd = fd
         self.is_watched = False
 
@@ -27,24 +27,24 @@ class Pipe:
 
     def watch(self, callback: Callback) -> None:
         if not self.is_watched:
-            self.monitor.loop.watch(self.fd.number, callback, self, self.writes)
+            self.scope.loop.watch(self.fd.number, callback, self, self.writes)
             self.is_watched = True
 
     def unwatch(self) -> None:
         if self.is_watched:
             self.is_watched = False
-            self.monitor.loop.unwatch(self.fd.number)
+            self.scope.loop.unwatch(self.fd.number)
 
     def fail(self, error: BaseException) -> None:
-        """It stays open, since a cut input must not pass for a whole one."""
+        """The pipe stays open, since a cut input must not pass for a whole one."""
         self.unwatch()
-        self.monitor.fail(error)
+        self.scope.fail(error)
 
     def close(self) -> None:
         if self.fd.number >= 0:
             self.unwatch()
             self.fd.close()
-            self.monitor.notify()
+            self.scope.notify()
 
     def check_lendable(self, option: str) -> None:
         if not self.is_open or self.is_watched:
@@ -58,11 +58,8 @@ class Pipe:
         os.set_blocking(lent.number, True)
         return lent
 
-    def hand_over(self, fd: fds.Fd) -> None:
-        """The other child has started."""
-        fd.close()
-
     def take_back(self, fd: fds.Fd) -> None:
+        """Undoes `lend`, for a child that did not start."""
         os.set_blocking(fd.number, False)
         self.fd = fd
 
@@ -78,17 +75,17 @@ class Input(Pipe):
             raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
         return fds.write(self.fd.number, data)
 
-    async def until_room(self) -> None:
-        """Or until it is closed."""
+    async def until_room(self, scope: Scope) -> None:
+        """Waits until more can be written, or the pipe is closed."""
         self.watch(self._on_room)
         try:
-            await self.monitor.until(lambda: not self.is_watched)
+            await scope.until(lambda: not self.is_watched)
         finally:
             self.unwatch()
 
     def _on_room(self) -> None:
         self.unwatch()
-        self.monitor.notify()
+        self.scope.notify()
 
     def end_marker(self) -> bytes:
         """What to write last, for the child to see the end of its input."""

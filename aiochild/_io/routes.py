@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias
 
 from .._kernel import fds
@@ -47,11 +48,31 @@ Redirect: TypeAlias = Target | Sequence[Target]
 PtyLike: TypeAlias = bool | tuple[int, int] | Pty
 
 
-class File(NamedTuple):
+@dataclass(eq=False)
+class File:
     """A path. The child opens it itself where it can, since that can block."""
 
     path: bytes
     flags: int
+
+    def flags_for_opening(self) -> int:
+        """Call this just before each open."""
+        return self.flags
+
+
+class SharedFile(File):
+    """An output that is opened many times: we truncate it once, and every open appends."""
+
+    _is_truncated = False
+
+    def flags_for_opening(self) -> int:
+        if not self._is_truncated and os.path.isfile(self.path):
+            try:
+                fds.for_writing(self.path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK).close()
+            except OSError:
+                return self.flags | os.O_APPEND  # The open that follows reports it, or waits.
+        self._is_truncated = True
+        return self.flags & ~os.O_TRUNC | os.O_APPEND
 
 
 class Fed(NamedTuple):
@@ -75,13 +96,13 @@ Route: TypeAlias = int | File | Fed | Relay | Pipe | None
 
 
 class Routes(NamedTuple):
-    """A number is a descriptor, or one of the constants."""
+    """Where the three streams lead. A number is a descriptor, or one of the constants."""
 
     stdin: Route
     stdout: Route
     stderr: Route
     pty: Pty | None = None
-    objects: tuple[tuple[str, Any], ...] = ()  # files to line up first; None is sys.stdout or so
+    objects: tuple[tuple[str, Any], ...] = ()  # for `file_objects.line_up`
     encoding: str | None = None  # for the targets that take text
     errors: str = "surrogateescape"
 
@@ -93,37 +114,32 @@ class Routes(NamedTuple):
         for route in (self.stdout, self.stderr):
             yield from (each for each in targets_of(route) if isinstance(each, File))
 
+    def shared(self) -> Routes:
+        """These routes for several children, with a `SharedFile` for each output `File`."""
+        shared = {
+            file.path: file if isinstance(file, SharedFile) else SharedFile(file.path, file.flags)
+            for file in self.files()
+        }
+        return self._with_targets(lambda each: shared[each.path] if type(each) is File else each)
+
     def with_one_name_a_file(self, known: Iterable[File] = ()) -> Routes:
         """Each regular file goes by its first name or descriptor, and takes a stream once."""
         names: dict[object, Any] = {_identity(file): file for file in known}
 
-        def renamed(route: Any) -> Any:
-            if isinstance(route, Relay):
-                targets = {id(new := renamed(each)): new for each in route.targets}
-                return route._replace(targets=tuple(targets.values()))
-            identity = _identity(route) if isinstance(route, (int, File)) else None
-            return route if identity is None else names.setdefault(identity, route)
+        def renamed(target: Any) -> Any:
+            identity = _identity(target) if isinstance(target, (int, File)) else None
+            return target if identity is None else names.setdefault(identity, target)
 
-        return self._replace(stdout=renamed(self.stdout), stderr=renamed(self.stderr))
+        return self._with_targets(renamed)
 
-    def shared(self, *, first: bool) -> Routes:
-        """For one of several children: only the first truncates a file, and all append."""
-        paths = {file.path for file in self.files()}
-        return self.appending_to(paths, truncating=paths if first else ())
+    def _with_targets(self, changed: Callable[[Any], Any]) -> Routes:
+        def of(route: Route) -> Any:
+            if not isinstance(route, Relay):
+                return changed(route)
+            distinct = {id(target): target for target in map(changed, route.targets)}
+            return route._replace(targets=tuple(distinct.values()))
 
-    def appending_to(self, paths: Container[bytes], *, truncating: Container[bytes]) -> Routes:
-        def reopened(route: Any) -> Any:
-            if isinstance(route, Relay):
-                return route._replace(targets=tuple(map(reopened, route.targets)))
-            if not isinstance(route, File) or route.path not in paths:
-                return route
-            flags = TRUNCATE if route.path in truncating else TRUNCATE & ~os.O_TRUNC
-            return File(route.path, flags | os.O_APPEND)
-
-        return self._replace(stdout=reopened(self.stdout), stderr=reopened(self.stderr))
-
-
-USUAL = Routes(DEVNULL, PIPE, PIPE)
+        return self._replace(stdout=of(self.stdout), stderr=of(self.stderr))
 
 
 def is_seen(route: Route) -> bool:
@@ -245,10 +261,10 @@ def _without_clashes(routes: Routes, input: Any) -> Routes:
                 "so it would be emptied before it is read"
             )
     if isinstance(stdout, Relay) or isinstance(stderr, Relay):
-        return routes.with_one_name_a_file().shared(first=True)
+        return routes.with_one_name_a_file()
     one = _identity(1 if stdout is None else stdout)
     if (one is not None and one == _identity(2 if stderr is None else stderr)) or (
-        isinstance(stdout, File) and stdout == stderr
+        isinstance(stdout, File) and isinstance(stderr, File) and stdout.path == stderr.path
     ):
         return routes._replace(stderr=STDOUT)
     return routes
@@ -266,6 +282,3 @@ def _identity(place: Any) -> object:
     except (AttributeError, OSError, OverflowError, ValueError):
         return None
     return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
-
-
-INHERITED = check_routes(DEVNULL, INHERIT, INHERIT)

@@ -1,24 +1,24 @@
-"""Where a child's output goes."""
+"""What every target of a child's output has in common."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from .._loops.monitor import Task
+from .pipes import CHUNK
+
+BACKLOG = 4 * CHUNK  # what a sink holds before it is full
 
 
 class Sink(ABC):
-    """Takes chunks, and may push back. It must take a chunk even while it is full."""
+    """Takes chunks and passes them on. It must take a chunk even while it is full."""
 
-    is_full = False  # Read no more for now. It calls `on_room` when that changes.
-    is_busy = False  # It has yet to pass something on. It notifies its monitor when it has.
-    is_paused = False  # It passes nothing on for now, so nobody should wait for it.
-    is_spent = False  # It wants no more.
+    is_full = False  # The pipe should not be read for now. `on_room` is called when that changes.
+    is_busy = False  # It has yet to pass something on. It notifies its scope once it has.
     on_room: Callable[[], object] | None = None
-    on_error: Callable[[OSError], object] | None = None  # for one that no `write` can raise
-    task: Task | None = None
-    bad_end: UnicodeDecodeError | None = None  # It counts only if all else went well.
+    on_error: Callable[[OSError], object] | None = None  # for a failure outside `write`
+    # The output ended in the middle of a character. That counts only if all else went well.
+    bad_end: UnicodeDecodeError | None = None
 
     @abstractmethod
     def write(self, chunk: bytes) -> None: ...
@@ -27,7 +27,7 @@ class Sink(ABC):
         """No more chunks will come."""
 
     def close(self) -> None:
-        """Drops what it has not passed on, and ignores what still comes."""
+        """Drops what has not been passed on, and ignores what still comes."""
         self.is_full = self.is_busy = False
         self.on_room = self.on_error = None
 
@@ -36,3 +36,10 @@ class Sink(ABC):
             self.is_full = False
             if self.on_room is not None:
                 self.on_room()
+
+
+def target_error(error: OSError, stream: str, target: str) -> OSError:
+    """The error for a target that cannot be written. The call that raises it sets `result`."""
+    named = OSError(error.errno, f"{error.strerror} (cannot write {stream})", target)
+    vars(named)["result"] = None
+    return named

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._model.outcome import Loss, TreeLimit
 from .._model.sandbox import Action, Denial
-from .._model.status import ExitStatus, Usage, assemble
+from .._model.status import ExitStatus, Usage
 from . import fds, procfs
 from .failure import Culprit, explain
 from .plan import Plan, Report
@@ -208,8 +208,7 @@ class Process(ABC):
 def read_usage(record: Any) -> Usage:
     """From a `struct ac_exit`."""
     peak = record.max_rss_kib
-    return assemble(
-        Usage,
+    return Usage(
         user_time=record.user_us / 1e6,
         system_time=record.system_us / 1e6,
         max_rss=peak * 1024 if peak >= 0 else None,

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextvars
 import select
-import types
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
-from .._kernel import signal_mask
-from .interface import Callback, OnDone, Test, Work
+from .interface import Callback, OnDone, Test, Work, suspend
+from .interrupts import Interrupts
 from .reactor import Owner, Reactor
 
 T = TypeVar("T")
@@ -23,41 +24,46 @@ class _Cancelled(BaseException):
 
 
 class _Task:
-    """`interruption` is thrown into it when it next runs."""
-
-    interruption: BaseException | None = None
-    is_shielded = False
-
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], on_done: OnDone | None) -> None:
+    def __init__(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self.coroutine = coroutine
-        self.on_done = on_done
+        self.interruption: BaseException | None = None  # to throw into it when it next runs
+        self.is_shielded = False
 
-
-@types.coroutine
-def _suspend() -> Generator[None, None, None]:
-    yield
+    def step(self) -> None:
+        """Runs the coroutine up to its next await. Raises `StopIteration` at its end."""
+        error = self.interruption
+        try:
+            if error is None or (self.is_shielded and isinstance(error, _Cancelled)):
+                self.coroutine.send(None)
+            else:
+                self.interruption = None
+                self.coroutine.throw(error)
+        finally:
+            del error  # It would make a cycle with its own traceback.
 
 
 class BlockingLoop(Reactor):
-    may_block = True
+    _main: _Task
     _current: _Task
 
     def __init__(self, *, awaits_callbacks: bool = False) -> None:
         super().__init__()
         self.awaits_callbacks = awaits_callbacks
         self._poller = select.poll()  # Unlike epoll, it costs no system call but the wait.
+        self._interrupts = Interrupts()
         self._runnable: dict[_Task, None] = {}
-        self._tasks: set[_Task] = set()
+        self._background: dict[_Task, tuple[OnDone, contextvars.Context]] = {}
 
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Ctrl-C is raised in the coroutine, at its await, so that it can clean up."""
-        main = _Task(coroutine, None)
-        self._runnable[main] = None
+        """What a signal handler raises is thrown into the coroutine, so that it can clean up."""
+        self._main = _Task(coroutine)
+        self._runnable[self._main] = None
         try:
+            self._interrupts.hold()
             while True:
                 try:
                     for task in list(self._runnable):
-                        self._step_main(main) if task is main else self._step(task)
+                        self._step(task)
                     self._dispatch()
                 except StopIteration as stop:
                     value: T = stop.value
@@ -65,50 +71,40 @@ class BlockingLoop(Reactor):
                 except BaseException as error:
                     if coroutine.cr_frame is None:  # type: ignore[attr-defined]
                         raise
-                    main.interruption = error  # It came from a signal handler.
-                    self._runnable[main] = None
+                    self._main.interruption = error
+                    self.wake(self._main)
         finally:
-            self.end()
-            coroutine.close()
-            while self._tasks:
-                self._tasks.pop().coroutine.close()
-
-    def _step_main(self, main: _Task) -> None:
-        """It runs no code of the user's, and never for long, so signals can wait for its await."""
-        mask = signal_mask.get()
-        try:
-            signal_mask.put(signal_mask.ALL)  # The handler of one that came before runs after it.
-            self._step(main)
-        finally:
-            signal_mask.put(mask)
+            try:
+                self.end()
+                for task in (self._main, *self._background):
+                    task.coroutine.close()
+            finally:
+                self._interrupts.release()
 
     def _step(self, task: _Task) -> None:
         del self._runnable[task]
-        self._current, interruption = task, task.interruption
+        self._current = task
+        if task is self._main:
+            task.step()
+            return
+        on_done, context = self._background[task]
         try:
-            if interruption is None or (task.is_shielded and isinstance(interruption, _Cancelled)):
-                task.coroutine.send(None)
-            else:
-                task.interruption = None
-                task.coroutine.throw(interruption)
+            with self.interruptible():  # Background tasks run the user's code, which may block.
+                context.run(task.step)
         except BaseException as error:
-            if task.on_done is None:
-                raise
-            self._tasks.discard(task)
-            task.on_done(None if isinstance(error, (StopIteration, _Cancelled)) else error)
-        finally:
-            del interruption
+            del self._background[task]
+            self._runnable.pop(task, None)
+            task.coroutine.close()
+            on_done(None if isinstance(error, (StopIteration, _Cancelled)) else error)
+
+    def interruptible(self) -> AbstractContextManager[None]:
+        return self._interrupts.allowed()
 
     def _poll(self) -> list[int]:
         left = 0 if self._runnable else self._wakes_at - self.now()
-        left = _LONGEST_WAIT if left > _LONGEST_WAIT else max(left, 0)
-        # The latest first: a child's exit is then the last news of it, and all is over at once.
-        return [fd for fd, _ in self._poller.poll(left * 1000)[::-1]]
-
-    def _fail(self, owner: Owner, error: BaseException) -> None:
-        owner.fail(error if isinstance(error, Exception) else _Cancelled())
-        if not isinstance(error, Exception):
-            raise error
+        with self.interruptible():
+            ready = self._poller.poll(min(max(left, 0), _LONGEST_WAIT) * 1000)
+        return [fd for fd, _ in ready]
 
     def watch(self, fd: int, callback: Callback, owner: Owner, write: bool = False) -> None:
         self._poller.register(fd, select.POLLOUT if write else select.POLLIN)
@@ -119,14 +115,15 @@ class BlockingLoop(Reactor):
             self._poller.unregister(fd)
 
     def call_from_anywhere(self, callback: Callback) -> None:
-        """No other thread knows of this loop's children, and their descriptors bring the news."""
+        """Does nothing. What another thread learns of a child, its descriptors tell us too."""
 
     def start_task(self, work: Work, on_done: OnDone) -> Callback:
         async def run() -> None:
             await work()
 
-        self._tasks.add(task := _Task(run(), on_done))
-        self._runnable[task] = None
+        task = _Task(run())
+        self._background[task] = on_done, contextvars.copy_context()
+        self.wake(task)
         return partial(self._cancel, task)
 
     def _cancel(self, task: _Task) -> None:
@@ -134,8 +131,8 @@ class BlockingLoop(Reactor):
         self.wake(task)
 
     async def checkpoint(self) -> None:
-        self._runnable[self._current] = None
-        await _suspend()
+        self.wake(self._current)
+        await suspend()
 
     async def raise_if_cancelled(self) -> None:
         pass
@@ -143,12 +140,12 @@ class BlockingLoop(Reactor):
     async def park(self, waiters: dict[Any, Test], test: Test) -> None:
         waiters[task := self._current] = test
         try:
-            await _suspend()
+            await suspend()
         finally:
             waiters.pop(task, None)
 
     def wake(self, token: Any) -> None:
-        if token.on_done is None or token in self._tasks:
+        if token is self._main or token in self._background:
             self._runnable[token] = None
 
     async def shielded(self, wait: Work) -> None:

@@ -4,33 +4,35 @@ from __future__ import annotations
 
 import sys
 import weakref
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from .._kernel import fds
-from .guest import Guest
+from .hosted import HostedReactor
+from .on_asyncio import AsyncioLoop
+from .on_trio import TrioLoop
 
 # By the id of the loop, which each reactor keeps alive. Only its users keep a reactor alive.
-_reactors: dict[int, weakref.ref[Guest]] = {}
+_reactors: dict[int, weakref.ref[HostedReactor]] = {}
 fds.after_fork.append(_reactors.clear)
 
 
-def current_loop() -> Guest:
+def current_loop() -> HostedReactor:
     """Neither library is imported here unless the host already has."""
     get_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
     native = get_loop and get_loop()
     if "trio" in sys.modules and (token := _trio_token(native)) is not None:
-        return reactor_of(token, "trio")
+        return reactor_of(token, TrioLoop)
     if native is None:
         raise RuntimeError("aiochild needs a running asyncio or trio event loop, or use run_sync()")
-    return reactor_of(native, "asyncio")
+    return reactor_of(native)
 
 
-def reactor_of(native: Any, library: str) -> Guest:
+def reactor_of(native: Any, kind: type[HostedReactor] = AsyncioLoop) -> HostedReactor:
     known = _reactors.get(key := id(native))
     reactor = None if known is None else known()
     if reactor is None or reactor.has_ended:
-        reactor = _kind(library)(native)
+        reactor = kind(native)
         # The entry goes before the loop can, so it is never another loop's by then.
         _reactors[key] = weakref.ref(reactor, partial(_reactors.pop, key))
     return reactor
@@ -52,14 +54,3 @@ def _trio_token(asyncio_loop: Any) -> object | None:
             return None
     token: object = lowlevel.current_trio_token()
     return token
-
-
-@cache
-def _kind(library: str) -> type[Guest]:
-    if library == "trio":
-        from .on_trio import TrioLoop
-
-        return TrioLoop
-    from .on_asyncio import AsyncioLoop
-
-    return AsyncioLoop

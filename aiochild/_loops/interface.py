@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import time
+import types
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 Callback: TypeAlias = Callable[[], object]
@@ -16,25 +18,29 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _TIME_SLICE = 0.002
 
-# The functions that `uninterrupted` has marked, and the loops that want to hear of them.
-marked: list[Callable[..., Any]] = []
-markers: list[Callable[[Any], object]] = []
+# The functions that `uninterrupted` has marked, and that trio has yet to hear of.
+unprotected: list[Callable[..., Any]] = []
 
 
 def uninterrupted(function: _Function) -> _Function:
     """Ctrl-C reaches this coroutine only at an await. asyncio.run does that for every task."""
-    marked.append(function)
-    for mark in markers:
-        mark(function)
+    unprotected.append(function)
     return function
+
+
+@types.coroutine
+def suspend() -> Generator[None, None, None]:
+    """Hands control to asyncio or to the blocking loop."""
+    yield
 
 
 class Loop(ABC):
     native: Any = None  # the host's loop, or what stands for it
     now: Callable[[], float] = staticmethod(time.monotonic)
-    may_block = False  # Nobody else is waiting for this loop.
-    awaits_callbacks = True  # A user's would need asyncio or trio.
-    _turn_ends = 0.0
+    awaits_callbacks = (
+        True  # False where a user's async function, which needs a library, cannot run
+    )
+    _slice_ends = 0.0
 
     @abstractmethod
     def call_from_anywhere(self, callback: Callback) -> None:
@@ -44,7 +50,8 @@ class Loop(ABC):
     def start_task(self, work: Work, on_done: OnDone) -> Callback:
         """Runs `work` in the background, in a copy of the caller's context.
 
-        Returns what cancels it. `on_done` gets what it raised, other than that cancellation.
+        Returns a function that cancels the task. `on_done` gets what the task raised, unless that
+        is this cancellation.
         """
 
     @abstractmethod
@@ -62,16 +69,16 @@ class Loop(ABC):
     @abstractmethod
     def wake(self, token: Any) -> None: ...
 
-    def is_asleep(self, token: Any) -> bool:
-        """For a token that is still among its `waiters`: false if it has been cancelled."""
-        return True
-
     @abstractmethod
     async def shielded(self, wait: Work) -> None:
-        """Sees `wait` through, again if interrupted, and only then raises a cancellation."""
+        """Runs `wait` to its end, again if interrupted, and only then raises a cancellation."""
+
+    def interruptible(self) -> AbstractContextManager[None]:
+        """Lets Ctrl-C into a function of the user's that an `uninterrupted` coroutine calls."""
+        return nullcontext()
 
     async def share(self) -> None:
         """For busy loops: a checkpoint, but only every few milliseconds."""
-        if time.monotonic() > self._turn_ends:
+        if time.monotonic() > self._slice_ends:
             await self.checkpoint()
-            self._turn_ends = time.monotonic() + _TIME_SLICE
+            self._slice_ends = time.monotonic() + _TIME_SLICE

@@ -1,16 +1,23 @@
-"""The loop interface on asyncio, uvloop included."""
+"""The loop interface on asyncio, uvloop included.
+
+asyncio is imported only inside methods, by which time the host has loaded it. So a program that
+uses trio or `run_sync` does not pay for it.
+"""
 
 from __future__ import annotations
 
-import asyncio
+import contextvars
 import math
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .guest import Guest
-from .interface import Callback, OnDone, Test, Work
+from .hosted import HostedReactor
+from .interface import Callback, OnDone, Test, Work, suspend
 from .reactor import Owner
+
+if TYPE_CHECKING:
+    import asyncio
 
 # Loading anyio's backend takes 30 ms, and until it is loaded no cancel scope can exist.
 _ANYIO_BACKEND = "anyio._backends._asyncio"
@@ -19,12 +26,12 @@ _UVLOOP_ROUNDING = 0.001
 
 
 def _anyio() -> Any:
-    """None until it has loaded, which another thread may be in the middle of."""
+    """anyio's backend, or None until it has loaded: another thread may be in the middle of that."""
     return getattr(sys.modules.get(_ANYIO_BACKEND), "backend_class", None)
 
 
 class _Registration:
-    """Only the loop holds this. asyncio has no hook at `close`, but drops it then."""
+    """Tells the reactor that the loop has closed: asyncio has no hook, but drops its readers."""
 
     __slots__ = ("_attachment", "_reactor")
 
@@ -42,12 +49,16 @@ class _Task:
     _error: BaseException | None = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop, work: Work, on_done: OnDone) -> None:
+        import asyncio
+
         self._on_done = on_done
         # Not create_task: an eager factory would run it before our caller is ready.
         self._task = asyncio.Task(self._run(work), loop=loop, name="aiochild")
         self._task.add_done_callback(self._finish)
 
     async def _run(self, work: Work) -> None:
+        import asyncio
+
         try:
             await work()
         except BaseException as error:
@@ -68,20 +79,23 @@ class _Task:
             self._task.cancel()
 
 
-class AsyncioLoop(Guest):
+class AsyncioLoop(HostedReactor):
     native: asyncio.AbstractEventLoop
     _rounding = _UVLOOP_ROUNDING
     _alarm: asyncio.Handle | None = None
 
     def __init__(self, native: asyncio.AbstractEventLoop) -> None:
+        import asyncio
+
         super().__init__(native)
         self.attachment = 0
         if isinstance(native, asyncio.BaseEventLoop):  # uvloop's clock ticks in milliseconds.
             self.now, self._rounding = native.time, 0.0
 
     def _attach(self, fd: int) -> None:
-        try:
-            self.native.add_reader(fd, self._dispatch, _Registration(self))
+        try:  # In an empty context, since the reader serves every call and may outlast this one.
+            add_reader = self.native.add_reader
+            contextvars.Context().run(add_reader, fd, self._dispatch, _Registration(self))
         except BaseException:
             self.attachment += 1
             raise
@@ -97,7 +111,7 @@ class AsyncioLoop(Guest):
         if when < math.inf and not self.native.is_closed():
             delay = when - self.now()
             delay = min(delay + self._rounding, _LONGEST_DELAY) if delay > 0 else 0
-            self._alarm = self.native.call_later(delay, self._ring)
+            self._alarm = self.native.call_later(delay, self._ring, context=contextvars.Context())
 
     def _ring(self) -> None:
         self._alarm = None
@@ -108,6 +122,8 @@ class AsyncioLoop(Guest):
                 self._reschedule()
 
     def _fail(self, owner: Owner, error: BaseException) -> None:
+        import asyncio
+
         if not isinstance(error, (KeyboardInterrupt, SystemExit)):
             owner.fail(error)
             return
@@ -125,7 +141,7 @@ class AsyncioLoop(Guest):
         return _Task(self.native, work, on_done).cancel
 
     async def checkpoint(self) -> None:
-        await asyncio.sleep(0)
+        await suspend()
 
     async def raise_if_cancelled(self) -> None:
         if _ANYIO_BACKEND in sys.modules and (anyio := _anyio()) is not None:
@@ -143,11 +159,10 @@ class AsyncioLoop(Guest):
         if not token.done() and not self.native.is_closed():
             token.set_result(None)
 
-    def is_asleep(self, token: Any) -> bool:
-        return not token.done()
-
     async def shielded(self, wait: Work) -> None:
-        # anyio cancels again on every turn of the loop, unless it sees a shield.
+        import asyncio
+
+        # anyio cancels again on every pass of the loop, unless it sees a shield.
         anyio, interruption = _anyio(), None
         with nullcontext() if anyio is None else anyio.create_cancel_scope(shield=True):
             while True:

@@ -1,32 +1,36 @@
-"""The loop interface on trio. trio has no callbacks, so one system task serves the reactor."""
+"""The loop interface on trio. trio has no callbacks, so one system task serves the reactor.
+
+trio is no dependency of ours, so the reactor takes it from the host, which has loaded it.
+"""
 
 from __future__ import annotations
 
 import contextvars
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import trio
-from trio import lowlevel
+from .hosted import HostedReactor
+from .interface import Callback, OnDone, Test, Work, uninterrupted, unprotected
 
-from .guest import Guest
-from .interface import Callback, OnDone, Test, Work, marked, markers
+if TYPE_CHECKING:
+    import trio
 
 _RETRY = 0.01
 
 
-def _sample() -> None:
-    pass
+def _protect_from_ctrl_c() -> None:
+    while unprotected:
+        import trio
 
-
-if lowlevel.enable_ki_protection(_sample) is not _sample:  # It must mark the code, not wrap it.
-    raise RuntimeError(f"aiochild needs trio 0.28 or later, and this is {trio.__version__}")
-markers.append(lowlevel.enable_ki_protection)
-for _function in marked:
-    lowlevel.enable_ki_protection(_function)
+        function = unprotected.pop()
+        if trio.lowlevel.enable_ki_protection(function) is not function:  # It must not wrap it.
+            unprotected.append(function)
+            raise RuntimeError(f"aiochild needs trio 0.28 or later, and this is {trio.__version__}")
 
 
 async def _run_task(scope: trio.CancelScope, work: Work, on_done: OnDone) -> None:
+    import trio
+
     try:
         with scope:
             await work()
@@ -38,17 +42,20 @@ async def _run_task(scope: trio.CancelScope, work: Work, on_done: OnDone) -> Non
         on_done(None)
 
 
-class TrioLoop(Guest):
-    native: lowlevel.TrioToken
-    keeps_alarm = False
+class TrioLoop(HostedReactor):
+    native: trio.lowlevel.TrioToken
     _fd = -1
     _is_served = False
     _wait: trio.CancelScope | None = None  # while the task is in one
     _waits_on_fd = False
 
-    def __init__(self, native: lowlevel.TrioToken) -> None:
+    def __init__(self, native: trio.lowlevel.TrioToken) -> None:
+        import trio
+
         super().__init__(native)
-        self.now = lowlevel.current_clock().current_time
+        _protect_from_ctrl_c()
+        self._trio, self._lowlevel = trio, trio.lowlevel
+        self.now = self._lowlevel.current_clock().current_time
 
     def _attach(self, fd: int) -> None:
         self._fd = fd
@@ -60,7 +67,7 @@ class TrioLoop(Guest):
         self._fd = -1
         if self._waits_on_fd:  # This unregisters at once, which a cancel scope would not.
             self._waits_on_fd = False
-            lowlevel.notify_closing(fd)
+            self._lowlevel.notify_closing(fd)
 
     def _wake_at(self, when: float) -> None:
         if self._wait is None:
@@ -73,17 +80,17 @@ class TrioLoop(Guest):
 
     def _ensure_served(self) -> None:
         if not self._is_served:
-            lowlevel.spawn_system_task(self._serve, name="aiochild")
+            self._lowlevel.spawn_system_task(self._serve, name="aiochild")
             self._is_served = True
 
     async def _serve(self) -> None:
         try:
             while self._fd >= 0 or self._wakes_at < math.inf:
-                with trio.CancelScope(deadline=self._wakes_at) as self._wait:
+                with self._trio.CancelScope(deadline=self._wakes_at) as self._wait:
                     await self._until_readable()
                 self._wait = None
                 self._dispatch()
-        except trio.Cancelled:
+        except self._trio.Cancelled:
             self.end()
             raise
         finally:
@@ -91,53 +98,54 @@ class TrioLoop(Guest):
 
     async def _until_readable(self) -> None:
         if self._fd < 0:
-            await trio.sleep_forever()
+            await self._trio.sleep_forever()
         self._waits_on_fd = True
         try:
-            await lowlevel.wait_readable(self._fd)
-        except trio.ClosedResourceError:
+            await self._lowlevel.wait_readable(self._fd)
+        except self._trio.ClosedResourceError:
             pass
         except OSError:  # epoll is full. Raising would crash trio, and readiness is a hint.
-            await trio.sleep(_RETRY)
+            await self._trio.sleep(_RETRY)
         finally:
             self._waits_on_fd = False
 
     def call_from_anywhere(self, callback: Callback) -> None:
         try:
             self.native.run_sync_soon(callback)
-        except trio.RunFinishedError:
+        except self._trio.RunFinishedError:
             pass
 
     def start_task(self, work: Work, on_done: OnDone) -> Callback:
-        scope, context = trio.CancelScope(), contextvars.copy_context()
-        lowlevel.spawn_system_task(
+        scope, context = self._trio.CancelScope(), contextvars.copy_context()
+        self._lowlevel.spawn_system_task(
             _run_task, scope, work, on_done, name="aiochild", context=context
         )
         return scope.cancel
 
     async def checkpoint(self) -> None:
-        await lowlevel.checkpoint()
+        await self._lowlevel.checkpoint()
 
     async def raise_if_cancelled(self) -> None:
-        await lowlevel.checkpoint_if_cancelled()
+        _protect_from_ctrl_c()  # The fork server's module may have loaded since `__init__`.
+        await self._lowlevel.checkpoint_if_cancelled()
 
-    @lowlevel.enable_ki_protection
+    @uninterrupted
     async def park(self, waiters: dict[Any, Test], test: Test) -> None:
-        task = lowlevel.current_task()
+        task = self._lowlevel.current_task()
         waiters[task] = test
 
-        def abort(raise_cancel: object) -> lowlevel.Abort:
+        def abort(raise_cancel: object) -> Any:
             del waiters[task]
-            return lowlevel.Abort.SUCCEEDED
+            return self._lowlevel.Abort.SUCCEEDED
 
         try:
-            await lowlevel.wait_task_rescheduled(abort)
+            await self._lowlevel.wait_task_rescheduled(abort)
         finally:
             waiters.pop(task, None)
 
     def wake(self, token: Any) -> None:
-        lowlevel.reschedule(token)
+        self._lowlevel.reschedule(token)
 
     async def shielded(self, wait: Work) -> None:
-        with trio.CancelScope(shield=True):
+        with self._trio.CancelScope(shield=True):
             await wait()

@@ -31,9 +31,7 @@ def optional_seconds(name: str, value: object) -> float | None:
 
 def timeout(name: str, value: object) -> float | None:
     """As `optional_seconds`, but a time that has already passed means zero."""
-    if value is None or ((type(value) is int or type(value) is float) and value >= 0):
-        return value
-    return 0.0 if isinstance(value, (int, float)) and value < 0 else seconds(name, value)
+    return 0.0 if isinstance(value, (int, float)) and value < 0 else optional_seconds(name, value)
 
 
 def integer(name: str, value: Any, lowest: int, highest: int = sys.maxsize) -> int:
@@ -41,7 +39,8 @@ def integer(name: str, value: Any, lowest: int, highest: int = sys.maxsize) -> i
         raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
     number = operator.index(value)
     if not lowest <= number <= highest:
-        allowed = f"at least {lowest}" if highest == sys.maxsize else f"from {lowest} to {highest}"
+        is_open_ended = highest == sys.maxsize and number < lowest
+        allowed = f"at least {lowest}" if is_open_ended else f"from {lowest} to {highest}"
         raise ValueError(f"{name} must be {allowed}, not {number}")
     return number
 
@@ -106,6 +105,6 @@ def items(name: str, value: object) -> Iterable[Any]:
 
 
 def mapping(name: str, value: object) -> dict[Any, Any]:
-    if type(value) is not dict and not isinstance(value, Mapping):
+    if not isinstance(value, Mapping):
         raise TypeError(f"{name} must be a mapping, not {type(value).__name__}")
     return dict(value)

@@ -9,44 +9,67 @@ from collections.abc import Set as AbstractSet
 from typing import Any, NoReturn, TypeAlias, Unpack
 
 from . import checks
-from .maps import FrozenMap
+from .maps import FrozenMap, Variables
 from .options import OPTIONS, CommandOptions, Options, Word, check_options
 
 
 class Command(Options):
-    """An argument list and its options. It is immutable, hashable and picklable."""
+    """A program's arguments, and the options that say how to start and stop it.
+
+    A `Command` is immutable, hashable and picklable. `argv` and each option are attributes.
+    Every function that takes a command also takes these options as keywords. Times are seconds.
+
+    Args:
+        argv: The program and its arguments, each a `str`, `bytes` or a path. No shell reads them:
+            see `shell`.
+        cwd: The working directory.
+        env: The whole environment. `None` means `os.environ`.
+        extra_env: Variables to lay over that environment. A value of `None` removes the name.
+        executable: The program, where it differs from `argv[0]`.
+        pass_fds: Descriptors to keep open, or `{number in the child: descriptor here}`.
+        user, group, extra_groups: The names or ids to run as.
+        umask: The child's umask.
+        nice: What to add to this process's niceness.
+        rlimits: `{resource.RLIMIT_…: limit or (soft, hard)}`, which count each process alone.
+        limits: A `Limits`, which bounds the child and its descendants together.
+        sandbox: A `Sandbox`, which says what they may write, read and reach.
+        contain: What gets stopped with the child: "process", "group", "tree" or "auto".
+        die_with_parent: Whether all of that is killed if this process dies. The default is yes.
+        stop_signal: The polite signal, by default SIGTERM.
+        grace: The time from `stop_signal` to SIGKILL, by default 5.
+        linger: The time that processes which the child leaves behind get to finish, or `None` to
+            wait for them. By default they get 1, and having to stop them is `LeftoversStopped`.
+        ok_codes: The exit codes that count as success, by default 0 alone.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. The message names it.
+
+    Example:
+        listing = Command(["ls", "-l"], cwd="/tmp", extra_env={"LC_ALL": "C"})
+        await run(listing.replace(cwd="/usr"))
+    """
 
     argv: tuple[str | bytes, ...]
-    _encoded: bytes  # the arguments, with a NUL between them
     _options: Mapping[str, Any] = {}  # those that differ from their defaults
 
     def __init__(self, argv: Sequence[Word], **options: Unpack[CommandOptions]) -> None:
-        fields = self.__dict__
-        fields["argv"], fields["_encoded"] = _argv(argv)
-        if options:
-            self._set(check_options(options))
+        vars(self)["argv"] = _check_argv(argv)
+        self._set(check_options(options))
+
+    @property
+    def _encoded(self) -> bytes:
+        return b"\0".join(map(os.fsencode, self.argv))
 
     def _set(self, checked: Mapping[str, Any]) -> None:
         options = {**self._options, **checked}
         for name, value in checked.items():
-            default = OPTIONS[name].default
-            if value is default or (default is not None and value == default):
+            if OPTIONS[name].is_default(value):
                 del options[name]
-        self.__dict__.update(checked, _options=options)
+        vars(self).update(checked, _options=options)
 
     def replace(self, **options: Unpack[CommandOptions]) -> Command:
-        """A copy with these options changed."""
-        return self._with(check_options(options))
-
-    def _with(self, checked: Mapping[str, object]) -> Command:
-        copy = object.__new__(type(self))
-        copy.__dict__.update(self.__dict__)
-        copy._set(checked)
-        return copy
-
-    def _without_secrets(self) -> Command:
-        secret = self._options.keys() & {"env", "extra_env"}
-        return self._with({name: self._options[name].hidden() for name in secret})
+        """Returns a copy of this command with the given options changed."""
+        return with_options(self, check_options(options))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Command is immutable: use replace() to make a changed copy")
@@ -72,12 +95,12 @@ class Command(Options):
 
     def __str__(self) -> str:
         words = [shlex.quote(os.fsdecode(word)) for word in self.argv]
-        if "=" in words[0] and not words[0].startswith("'"):  # not an assignment
+        if "=" in words[0] and not words[0].startswith("'"):  # A shell would see an assignment.
             words[0] = f"'{words[0]}'"
         return " ".join(words)
 
     def __repr__(self) -> str:
-        options = self._without_secrets()._options
+        options = without_secrets(self)._options
         shown = "".join(f", {name}={options[name]!r}" for name in OPTIONS if name in options)
         return f"Command({list(self.argv)!r}{shown})"
 
@@ -86,7 +109,20 @@ CommandLike: TypeAlias = Command | Sequence[Word]
 
 
 def shell(script: str | bytes, *args: Word, **options: Unpack[CommandOptions]) -> Command:
-    """Runs `script` with `/bin/sh`. `args` arrive as "$1", "$2"..., and are never parsed."""
+    """Returns a `Command` that runs `script` with `/bin/sh`.
+
+    Args:
+        script: The shell's program.
+        args: What the script sees as "$1", "$2" and so on. The shell never parses these, so they
+            are the safe place for text that you do not trust.
+        options: The options of `Command`.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. The message names it.
+
+    Example:
+        await run(shell('grep -c "$1" *.log | sort', pattern))
+    """
     if not isinstance(script, (str, bytes)):
         raise TypeError(f"script must be str or bytes, not {type(script).__name__}")
     end_of_flags = ["--"] if checks.c_string("script", script).startswith((b"-", b"+")) else []
@@ -95,30 +131,57 @@ def shell(script: str | bytes, *args: Word, **options: Unpack[CommandOptions]) -
 
 
 def as_command(command: CommandLike, options: Mapping[str, Any]) -> Command:
+    """What a caller gave as a command, with the options that it gave beside it."""
     if isinstance(command, Command):
         return command.replace(**options) if options else command
     return Command(command, **options)
 
 
-def _argv(argv: Any) -> tuple[tuple[str | bytes, ...], bytes]:
-    if type(argv) is not list and type(argv) is not tuple:
-        if isinstance(argv, (str, bytes, os.PathLike)):
-            text = os.fsdecode(argv)
-            words = text.split() if isinstance(argv, (str, bytes)) else [text]
-            raise TypeError(
-                f"a command is a list of arguments, not a bare {type(argv).__name__}: "
-                f"write {words!r}, or aiochild.shell({text!r}) to have a shell parse it"
+def given_options(command: Command) -> Mapping[str, Any]:
+    """The command's options that differ from their defaults, by name."""
+    return command._options
+
+
+def with_options(command: Command, checked: Mapping[str, object]) -> Command:
+    """As `Command.replace`, for options that have been checked."""
+    copy = object.__new__(type(command))
+    vars(copy).update(vars(command))
+    copy._set(checked)
+    return copy
+
+
+def _environments(command: Command) -> dict[str, Variables]:
+    return {name: each for name, each in command._options.items() if isinstance(each, Variables)}
+
+
+def without_secrets(command: Command) -> Command:
+    """A copy that has "<hidden>" for each environment value."""
+    hidden = {name: each.hidden() for name, each in _environments(command).items()}
+    return with_options(command, hidden)
+
+
+def check_not_hidden(command: Command) -> None:
+    """Refuses to let a command from `without_secrets` run with its stand-in values."""
+    for name, variables in _environments(command).items():
+        if variables.has_hidden_values():
+            raise ValueError(
+                f"this command comes from a pickled result, which hides the values of {name}: "
+                f"give {name} again, or pickle the Command itself"
             )
-        if isinstance(argv, (Mapping, AbstractSet)) or not isinstance(argv, Iterable):
-            raise TypeError(f"a command is a list of arguments, not {type(argv).__name__}")
-        argv = tuple(argv)
-    if not argv:
+
+
+def _check_argv(argv: Any) -> tuple[str | bytes, ...]:
+    if isinstance(argv, (str, bytes, os.PathLike)):
+        text = os.fsdecode(argv)
+        words = text.split() if isinstance(argv, (str, bytes)) else [text]
+        raise TypeError(
+            f"a command is a list of arguments, not a bare {type(argv).__name__}: "
+            f"write {words!r}, or aiochild.shell({text!r}) to have a shell parse it"
+        )
+    if isinstance(argv, (Mapping, AbstractSet)) or not isinstance(argv, Iterable):
+        raise TypeError(f"a command is a list of arguments, not {type(argv).__name__}")
+    if not (argv := tuple(argv)):
         raise ValueError("argv is empty: it needs at least the program")
-    try:  # The usual case, text alone, is checked all at once.
-        encoded = "\0".join(argv).encode(checks.FS_ENCODING, checks.FS_ERRORS)
-        if encoded.count(0) == len(argv) - 1:
-            return tuple(argv), encoded
-    except (TypeError, UnicodeEncodeError):
-        pass
-    encoded = b"\0".join([checks.c_string(f"argv[{i}]", word) for i, word in enumerate(argv)])
-    return tuple(map(os.fspath, argv)), encoded
+    for position, word in enumerate(argv):
+        checks.c_string(f"argv[{position}]", word)
+    return tuple(map(os.fspath, argv))

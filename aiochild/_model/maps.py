@@ -11,10 +11,6 @@ from . import checks
 K = TypeVar("K")
 V = TypeVar("V")
 
-_HIDDEN = "<hidden>"
-
-_latest = (0, "", ""), b""  # a good environment's size, names and values, and its block
-
 
 class FrozenMap(Mapping[K, V]):
     """A mapping that, unlike `MappingProxyType`, hashes and pickles."""
@@ -38,35 +34,35 @@ class FrozenMap(Mapping[K, V]):
         return repr(self._items)
 
 
-class Variables(FrozenMap[Any, Any]):
-    """An environment, as it was given. `strings` has it as text, and `block` for the kernel."""
+class HiddenValue(str):
+    """Stands for an environment value that a pickled `Result` left out.
 
-    def __init__(self, items: dict[Any, Any], block: bytes | None = None) -> None:
-        """`block` is for items that are all text already. It stays None if a value is None."""
-        self._items = self.strings = items
-        if block is None:
-            self.strings = {
-                os.fsdecode(name): None if value is None else os.fsdecode(value)
-                for name, value in items.items()
-            }
-            block = None if None in self.strings.values() else encode(self.strings)
-        self.block = block
+    It has a class of its own so that a command which holds one can be refused, while the plain
+    text "<hidden>" stays a value like any other.
+    """
+
+
+_HIDDEN = HiddenValue("<hidden>")
+
+
+class Variables(FrozenMap[Any, Any]):
+    """An environment, with its names and values as the caller gave them.
+
+    `strings` has them all as text. `block` has them encoded for the kernel, and is None if some
+    value is None, which in `extra_env` removes a name.
+    """
+
+    def __init__(self, items: dict[Any, Any]) -> None:
+        self._items = items
+        self.strings: dict[str, Any] = {
+            os.fsdecode(name): None if value is None else os.fsdecode(value)
+            for name, value in items.items()
+        }
+        self.block = None if None in self.strings.values() else encode(self.strings)
 
     @classmethod
     def checked(cls, option: str, value: object) -> Variables:
-        global _latest
         items = checks.mapping(option, value)
-        try:  # The usual case, text alone, is checked all at once, and not again if it repeats.
-            text = len(items), "\0".join(items), "\0".join(items.values())
-            known, block = _latest
-            if text == known:
-                return cls(items, block)
-            block = encode(items)
-            if "=" not in text[1] and "" not in items and block.count(0) == len(items):
-                _latest = text, block
-                return cls(items, block)
-        except (TypeError, UnicodeEncodeError):
-            pass
         for name, content in items.items():
             encoded = checks.c_string(f"a name in {option}", name)
             if not encoded or b"=" in encoded:
@@ -79,12 +75,13 @@ class Variables(FrozenMap[Any, Any]):
     def hidden(self) -> Variables:
         return Variables({name: None if v is None else _HIDDEN for name, v in self._items.items()})
 
+    def has_hidden_values(self) -> bool:
+        return HiddenValue in map(type, self._items.values())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Variables, (self._items,)
 
 
 def encode(variables: dict[str, str]) -> bytes:
     """Each `NAME=value`, with a NUL after it."""
-    pieces = ["", "=", "", "\0"] * len(variables)  # One join takes half as long as one for each.
-    pieces[::4], pieces[2::4] = variables, variables.values()
-    return "".join(pieces).encode(checks.FS_ENCODING, checks.FS_ERRORS)
+    return os.fsencode("".join([f"{name}={value}\0" for name, value in variables.items()]))

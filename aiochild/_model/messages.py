@@ -4,6 +4,7 @@ from __future__ import annotations
 
 _TAIL_LINES = 10
 _TAIL_SIZE = 2000
+_FEW = 5
 
 
 def printable(text: str) -> str:
@@ -11,6 +12,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def first_few(items: list[str]) -> str:
+    rest = f", and {len(items) - _FEW} more" if len(items) > _FEW else ""
+    return ", ".join(items[:_FEW]) + rest
 
 
 def with_tail(message: str, stream: str, output: str | bytes | bytearray | None) -> str:

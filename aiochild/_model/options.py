@@ -6,10 +6,11 @@ import signal
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from .. import _model
 from . import checks
 from .checks import Word as Word
+from .limits import Limits
 from .maps import FrozenMap, Variables
+from .sandbox import Sandbox
 
 Contain: TypeAlias = Literal["auto", "process", "group", "tree"]
 Check: TypeAlias = Callable[[str, Any], object]
@@ -81,19 +82,34 @@ def _contain(name: str, value: object) -> object:
     return checks.choice(name, value, "auto", "process", "group", "tree")
 
 
-def _instance(name: str, value: object) -> object:
-    """Of the class that is named as the option is."""
-    if not isinstance(value, kind := getattr(_model, name.title())):
-        raise TypeError(f"{name} must be an aiochild.{kind.__name__}, not {type(value).__name__}")
-    return value
+def _instance_of(kind: type) -> Check:
+    def check(name: str, value: object) -> object:
+        if not isinstance(value, kind):
+            found = type(value).__name__
+            raise TypeError(f"{name} must be an aiochild.{kind.__name__}, not {found}")
+        return value
+
+    return check
+
+
+class _Unchosen(float):
+    """A default whose meaning differs from that of the same number when a caller gives it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return float, (float(self),)
 
 
 class _Option:
-    """A row of the table. It leaves its default on the class."""
+    """A row of the table. It replaces itself with its default, as an attribute of the class."""
 
     def __init__(self, default: object, check: Check) -> None:
         self.default = default
         self.check = check
+
+    def is_default(self, value: object) -> bool:
+        if self.default is None or isinstance(self.default, _Unchosen):
+            return value is self.default
+        return value == self.default
 
     def __set_name__(self, owner: type, name: str) -> None:
         OPTIONS[name] = self
@@ -118,18 +134,23 @@ class Options:
     umask: int | None = _option(None, _between(0, 0o777))
     nice: int | None = _option(None, _between(-checks.INT_MAX, checks.INT_MAX))
     rlimits: Mapping[int, int | tuple[int, int]] | None = _option(None, _rlimits)
-    limits: _model.Limits | None = _option(None, _instance)
-    sandbox: _model.Sandbox | None = _option(None, _instance)
+    limits: Limits | None = _option(None, _instance_of(Limits))
+    sandbox: Sandbox | None = _option(None, _instance_of(Sandbox))
     contain: Contain = _option("auto", _contain)
     die_with_parent: bool = _option(True, checks.flag)
     stop_signal: int = _option(signal.SIGTERM, checks.signal_number)
     grace: float = _option(5.0, checks.seconds)
-    linger: float | None = _option(1.0, checks.optional_seconds)
+    linger: float | None = _option(_Unchosen(1.0), checks.optional_seconds)
     ok_codes: tuple[int, ...] = _option((0,), _exit_codes)
 
 
 class CommandOptions(TypedDict, total=False):
-    """The options as keywords, for type checkers."""
+    """The options of `Command` as keywords, for a wrapper that passes them on.
+
+    Example:
+        def git(*args: str, **options: Unpack[CommandOptions]) -> Command:
+            return Command(["git", *args], **options)
+    """
 
     cwd: Word | None
     env: Mapping[str, Word] | Mapping[bytes, Word] | None
@@ -142,8 +163,8 @@ class CommandOptions(TypedDict, total=False):
     umask: int | None
     nice: int | None
     rlimits: Mapping[int, int | tuple[int, int]] | None
-    limits: _model.Limits | None
-    sandbox: _model.Sandbox | None
+    limits: Limits | None
+    sandbox: Sandbox | None
     contain: Contain
     die_with_parent: bool
     stop_signal: int

@@ -1,18 +1,16 @@
-"""What happened to a child besides its exit status, as data. The words derive from it."""
+"""What happened to a child besides its exit status, as data. Errors and messages derive from it."""
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from .status import ExitStatus
 
-# Why we stopped a child, as users see it.
-StoppedBy: TypeAlias = Literal[
-    "timeout", "idle_timeout", "max_output", "memory", "processes", "cpu_time", "request"
-]
 # A field of `Limits`.
-TreeLimit: TypeAlias = Literal["memory", "processes", "cpu_time"]
-# The bound that was passed.
+TreeLimit: TypeAlias = Literal["memory", "processes", "cpu_time", "disk"]
+# Why we stopped a child, as users see it.
+StoppedBy: TypeAlias = Literal["timeout", "idle_timeout", "max_output", "request", TreeLimit]
+# The bound that a child passed.
 Breach: TypeAlias = Literal[
     "timeout",
     "idle_timeout",
@@ -25,6 +23,8 @@ Breach: TypeAlias = Literal[
 # Why the exit status, or the hold on the descendants, is gone.
 Loss: TypeAlias = Literal["reaped", "unkillable", "keeper", "fork server"]
 
+TREE_LIMITS: tuple[TreeLimit, ...] = get_args(TreeLimit)
+
 _BREACHES: dict[Breach, tuple[StoppedBy, str]] = {
     "timeout": ("timeout", "timed out after {:g} s"),
     "idle_timeout": ("idle_timeout", "timed out: it was silent for {:g} s"),
@@ -32,9 +32,10 @@ _BREACHES: dict[Breach, tuple[StoppedBy, str]] = {
     "server_timeout": ("timeout", "timed out after {:g} s, waiting for the fork server"),
     "max_output": ("max_output", "wrote more than max_output, {} bytes"),
     "line_length": ("max_output", "wrote a line longer than {} bytes"),
-    "memory": ("memory", "was killed for passing its memory limit of {:g} MiB"),
-    "processes": ("processes", "was killed for passing its limit of {} processes"),
-    "cpu_time": ("cpu_time", "was killed for passing its limit of {:g} s of CPU time"),
+    "memory": ("memory", "passed its memory limit of {:g} MiB"),
+    "processes": ("processes", "passed its limit of {} processes"),
+    "cpu_time": ("cpu_time", "passed its limit of {:g} s of CPU time"),
+    "disk": ("disk", "passed its limit of {:g} MiB written to disk"),
 }
 _LOSSES: dict[Loss, str] = {
     "reaped": "lost its exit status: other code in this process reaped it "
@@ -49,10 +50,11 @@ class Outcome(NamedTuple):
     """A pickle holds these fields and their values by name, so add to them, and rename none."""
 
     breach: Breach | None = None
-    limit: float | None = None  # the figure that was passed
+    limit: float | None = None  # the figure of the bound that was passed
     loss: Loss | None = None
-    joined: bool = False  # stderr went where stdout did
-    words: str | None = None  # all that a pickle of version 1 knows of the above
+    joined: bool = False  # The child's stderr went where its stdout did.
+    words: str | None = None  # all that a pickle of version 1 knows of the fields above
+    lost_work: bool = False  # We stopped leftovers, and the caller had not accepted that.
 
     @classmethod
     def implied_by(cls, stopped_by: str | None) -> Outcome:
@@ -60,6 +62,7 @@ class Outcome(NamedTuple):
 
     @property
     def stops_as(self) -> StoppedBy | None:
+        """The `stopped_by` of a child that is stopped for this breach."""
         return None if self.breach is None else _BREACHES[self.breach][0]
 
     @property
@@ -68,15 +71,13 @@ class Outcome(NamedTuple):
 
     @property
     def is_error(self) -> bool:
-        """Whatever the status."""
+        """True if a bound was passed or something was lost, which no exit status can excuse."""
         return not (self.breach is None and self.loss is None and self.words is None)
 
     @property
     def always_raises(self) -> bool:
-        """Whatever `check` says. One of the `Limits` is like a status, which it may excuse."""
-        if self.breach in ("memory", "processes", "cpu_time"):
-            return self.loss is not None
-        return self.is_error
+        """True if even `check=False` raises. That option does excuse one of the `Limits`."""
+        return self.loss is not None if self.breach in TREE_LIMITS else self.is_error
 
     def describe(self, status: ExitStatus | None) -> str:
         """What the command did, as the rest of a sentence."""
@@ -86,7 +87,7 @@ class Outcome(NamedTuple):
             stops_as, words = _BREACHES[self.breach]
             if self.limit is None:
                 return f"was stopped by {stops_as}"
-            return words.format(self.limit / 2**20 if self.breach == "memory" else self.limit)
+            return words.format(self.limit / 2**20 if "MiB" in words else self.limit)
         if self.loss is not None:
             lost = "its exit status" if status is None else "the descendants that it left"
             return _LOSSES[self.loss].format(lost)

@@ -9,7 +9,20 @@ from . import checks
 
 @dataclass(frozen=True)
 class Pty:
-    """`raw` passes bytes through unchanged in both directions, and so has no echo."""
+    """The settings of a child's pseudo-terminal, for the option `pty`.
+
+    Args:
+        rows, columns: The size of the terminal.
+        echo: Whether input is repeated in the output, as typing is.
+        raw: Passes bytes through unchanged in both directions. A raw terminal has no echo, no
+            control keys and no end of input.
+
+    Raises:
+        TypeError, ValueError: An argument is wrong. The message names it.
+
+    Example:
+        await run(["ls", "--color"], pty=Pty(columns=132))
+    """
 
     rows: int = 24
     columns: int = 80

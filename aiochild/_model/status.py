@@ -5,13 +5,20 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from signal import Signals
-from typing import Any, NoReturn, Self, TypeVar
-
-T = TypeVar("T")
+from typing import Any, NoReturn, Self
 
 
 class ExitStatus(int):
-    """An `int` equal to `subprocess`'s return code: the exit code, or minus the signal."""
+    """How a child ended. It is an `int` equal to `subprocess`'s return code.
+
+    Args:
+        returncode: The exit code, or minus the number of the signal that killed the child.
+        core_dumped: Whether the child dumped core.
+
+    Example:
+        if result.returncode.signal == signal.SIGSEGV:
+            print(result.returncode.describe())
+    """
 
     core_dumped: bool = False
 
@@ -23,11 +30,12 @@ class ExitStatus(int):
 
     @property
     def code(self) -> int | None:
+        """The exit code, or `None` if a signal killed the child."""
         return int(self) if self >= 0 else None
 
     @property
     def signal(self) -> int | None:
-        """A `signal.Signals` member, or a plain number for a real-time signal."""
+        """The fatal signal, or `None`. It is a `signal.Signals`, unless it is a real-time one."""
         if self >= 0:
             return None
         try:
@@ -41,6 +49,7 @@ class ExitStatus(int):
         return self << 8 if self >= 0 else -self | (0x80 if self.core_dumped else 0)
 
     def describe(self) -> str:
+        """Returns words such as "exited with code 3" or "killed by SIGKILL"."""
         if self >= 0:
             return f"exited with code {self}"
         name = getattr(self.signal, "name", f"signal {-self}")
@@ -62,31 +71,24 @@ class ExitStatus(int):
         return f"ExitStatus(signal={getattr(self.signal, 'name', -self)}{dumped})"
 
 
-_SUCCESS = ExitStatus(0)
-
-
 def from_wait_status(status: int) -> ExitStatus:
-    return (
-        ExitStatus(os.waitstatus_to_exitcode(status), os.WCOREDUMP(status)) if status else _SUCCESS
-    )
-
-
-def assemble(kind: type[T], **fields: object) -> T:
-    """A frozen dataclass from fields that need no check, much quicker than its constructor."""
-    value = object.__new__(kind)
-    object.__setattr__(value, "__dict__", fields)
-    return value
+    return ExitStatus(os.waitstatus_to_exitcode(status), os.WCOREDUMP(status))
 
 
 @dataclass(frozen=True)
 class Usage:
-    """CPU seconds, and bytes of memory.
+    """What a child used, as `Result.usage` and `Child.usage()` give it.
 
-    `max_rss` is the peak of the largest process, or `None` where it may be the parent's.
-    `peak_memory` is that of the whole tree, or `None` without `limits`.
+    Attributes:
+        user_time, system_time: Seconds of CPU time.
+        max_rss: The peak of the largest process, in bytes. It is `None` where the kernel's figure
+            may be the parent's.
+        peak_memory: The peak of the whole tree, in bytes. It is `None` without `limits`.
+        disk_written: The bytes that the tree wrote to files on disk. It is `None` without `limits`.
     """
 
     user_time: float
     system_time: float
     max_rss: int | None
     peak_memory: int | None = None
+    disk_written: int | None = None

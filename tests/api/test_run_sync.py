@@ -2,14 +2,12 @@
 
 import io
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import aiochild
 from aiochild import PIPE, run_sync, shell
-from aiochild._kernel import signal_mask
 from tests.support import in_host, on_time
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -47,17 +45,6 @@ async def test_it_works_under_a_running_loop_in_threads_and_within_its_own_callb
     with ThreadPoolExecutor(4) as pool:
         inner += pool.map(lambda word: run_sync(["echo", word]).stdout, "bcde")
     assert b"".join(inner) == b"a\nb\nc\nd\ne\n"
-
-
-def test_it_starts_no_thread_even_to_look_a_user_up():
-    started = []
-    threading.setprofile(lambda *_: started.append(True))
-    try:
-        with pytest.raises(OSError, match="No such user"):
-            run_sync(["true"], user="no-such-user")
-    finally:
-        threading.setprofile(None)
-    assert not started
 
 
 async def nothing(*_):
@@ -115,16 +102,3 @@ def test_ctrl_c_at_any_moment_leaves_nothing():
             except KeyboardInterrupt:
                 assert not children(), step
     """)
-
-
-def test_ctrl_c_just_as_signals_are_held_does_not_leave_them_blocked(monkeypatch):
-    def interrupted(mask):
-        monkeypatch.undo()
-        signal_mask.put(mask)
-        raise KeyboardInterrupt
-
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    monkeypatch.setattr(signal_mask, "put", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        run_sync(["true"])
-    assert signal.pthread_sigmask(signal.SIG_SETMASK, before) == before

@@ -11,7 +11,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, shell, supervise, when_listening, when_output
-from aiochild._api import service as services
+from aiochild._engine import service as services
 from aiochild._engine.lifecycle import Lifecycle
 from tests.support import SLOWDOWN, eventually, in_host, on_time, python
 from tests.support.processes import is_alive, wait_until
@@ -212,8 +212,8 @@ async def test_a_failed_check_is_heard_if_the_block_is_left_at_once(has_died):
 async def test_a_failed_check_is_heard_once_if_a_task_waits_as_the_block_is_left(
     monkeypatch, method, dies_at_once
 ):
-    def stop_at_once(lifecycle, stop=Lifecycle.stop, **options):
-        stop(lifecycle, **options)
+    def stop_at_once(lifecycle, *arguments, stop=Lifecycle.stop, **options):
+        stop(lifecycle, *arguments, **options)
         wait_until(lambda: not is_alive(lifecycle.pid))
         lifecycle.advance()
 
@@ -299,8 +299,8 @@ async def test_a_stray_byte_in_the_ready_line_matches_however_utf_8_is_spelled()
 
 
 async def test_a_second_collect_has_its_own_limit_if_only_the_service_dropped_output(monkeypatch):
-    monkeypatch.setattr("aiochild._api.service._UNREAD", 2**20)
-    monkeypatch.setattr("aiochild._io.unread._READER_PATIENCE", 0.01)
+    monkeypatch.setattr("aiochild._io.output.SERVICE_BUFFER", 2**20)
+    monkeypatch.setattr("aiochild._io.output.READER_TIME", 0.01)
     async with supervise(["head", "-c", "3000000", "/dev/zero"], stdout=PIPE) as service:
         await service.wait()
         assert (await service.child.collect()).truncated
@@ -313,9 +313,9 @@ async def test_a_restart_waits_for_the_slow_target_of_a_child_that_ended_by_itse
         await anyio.sleep(0.05)
         lines.append(line)
 
-    monkeypatch.setattr(services, "_LAST_WORDS", 0)
+    monkeypatch.setattr(services, "LAST_WORDS", 0)
     lines, options = [], {"on_stdout": slowly, "grace": 0, "restart": "never"}
     async with supervise(shell("sleep 0.1; seq 5"), **options) as service:
-        await eventually(lambda: service._is_seeing_out or len(lines) == 5)
+        await eventually(lambda: service.child._lifecycle.is_over)
         await service.restart()
         assert lines[:5] == [b"1", b"2", b"3", b"4", b"5"]

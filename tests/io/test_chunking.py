@@ -10,13 +10,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aiochild._io.buffer import Buffer
 from aiochild._io.capture import Capture
 from aiochild._io.delivery import ChunkSink, LineSink, ObjectSink
 from aiochild._io.files import FileSink
 from aiochild._io.lines import LineSplitter
 from aiochild._io.search import Search
 from aiochild._loops.blocking import BlockingLoop
-from aiochild._loops.monitor import Monitor
+from aiochild._loops.scope import Scope
 
 thorough = settings(max_examples=150)
 texts = st.text("ab\r\n\0é表😀", max_size=40)
@@ -40,25 +41,25 @@ def reference_lines(text, ends, keepends=False):
 
 def pour(make_sink, chunks):
     async def main():
-        sink = make_sink(monitor)
+        sink = make_sink(scope)
         for chunk in chunks:
             sink.write(chunk)
             await loop.checkpoint()
         sink.end()
-        await monitor.until(lambda: not sink.is_busy)
+        await scope.until(lambda: not sink.is_busy)
 
-    monitor = Monitor(loop := BlockingLoop())
+    scope = Scope(loop := BlockingLoop())
     loop.run(main())
 
 
 @thorough
 @given(st.binary(max_size=60), cuts, st.integers(0, 30), st.sampled_from(["head", "tail", "ends"]))
 def test_a_capture_of_bytes(data, sizes, limit, keep):
-    capture = Capture(limit, keep, None)
+    capture = Capture(buffer := Buffer(), limit, keep)
     for chunk in chunks_of(data, sizes):
-        capture.write(chunk)
+        buffer.write(chunk)
         if len(chunk) == 3:
-            capture.kept()  # as when a `collect` is cancelled
+            capture.cut()  # as when a `collect` is cancelled
     head = {"head": limit, "tail": 0, "ends": limit // 2}[keep]
     gap = b"\n[... %d bytes omitted ...]\n" % (len(data) - limit) if keep == "ends" else b""
     cut = data[:head] + gap + data[len(data) - limit + head :]
@@ -70,10 +71,11 @@ def test_a_capture_of_bytes(data, sizes, limit, keep):
 def test_no_cut_splits_a_character(text, encoding, sizes, limit, keep):
     data, values = text.encode(encoding), []
     for chunks in ([data], chunks_of(data, sizes)):
-        capture = Capture(limit, keep, encoding)
+        capture = Capture(buffer := Buffer(), limit, keep)
+        capture.decode_as(encoding)
         for chunk in chunks:
-            capture.write(chunk)
-            capture.kept()
+            buffer.write(chunk)
+            capture.cut()
         values.append(capture.value("strict"))
     assert values[0] == values[1]
     if len(data) <= limit:
@@ -113,15 +115,15 @@ def test_functions_objects_and_files(tmp_path_factory, text, encoding, ends, siz
     data, chunks, lines, memory = text.encode(encoding or "utf-8"), [], [], io.StringIO(newline="")
     path = tmp_path_factory.getbasetemp() / "poured"
 
-    def to_file(monitor):
+    def to_file(scope):
         with open(path, "wb") as file:
-            (sink := FileSink(monitor, "stdout")).open_descriptor(file.fileno())
+            (sink := FileSink(scope, "stdout")).open_descriptor(file.fileno())
         return sink
 
     for make_sink in (
-        lambda monitor: ChunkSink(monitor, chunks.append, encoding, "strict"),
-        lambda monitor: LineSink(monitor, lines.append, encoding, "strict", ends),
-        lambda monitor: ObjectSink(monitor, memory, encoding, "strict"),
+        lambda scope: ChunkSink(scope, chunks.append, encoding, "strict"),
+        lambda scope: LineSink(scope, lines.append, encoding, "strict", ends),
+        lambda scope: ObjectSink(scope, "stdout", memory, encoding, "strict"),
         to_file,
     ):
         pour(make_sink, chunks_of(data, sizes))
@@ -135,7 +137,11 @@ def test_functions_objects_and_files(tmp_path_factory, text, encoding, ends, siz
 )
 @given(texts, st.sampled_from([0, 9000]), cuts)
 def test_a_search(pattern, text, padding, sizes):
-    data, search = ("." * padding + text).encode(), Search(pattern)
+    data, search = ("." * padding + text).encode(), Search(loop := BlockingLoop(), pattern)
     chunks = [data[:padding], *chunks_of(data[padding:], sizes)]
     whole = data.decode() if isinstance(search.pattern.pattern, str) else data
-    assert any(map(search.feed, chunks)) == bool(search.pattern.search(whole))
+
+    async def feed():
+        return [await search.feed(chunk) for chunk in chunks]
+
+    assert any(loop.run(feed())) == bool(search.pattern.search(whole))

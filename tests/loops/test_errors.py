@@ -5,14 +5,12 @@ import io
 import logging
 import random
 import sys
-from unittest import mock
 
 import anyio
 import pytest
 
 import aiochild
 from aiochild import PIPE, run, shell, spawn
-from aiochild._loops import ticker
 from tests.support import in_host
 
 PACKAGE = aiochild.__path__[0]
@@ -36,11 +34,6 @@ async def use_a_timeout():
         await run(["sleep", "60"], timeout=0.002, contain="tree")
     except aiochild.ChildTimeout:
         pass
-
-
-async def use_brief_children():
-    with mock.patch.multiple(ticker, BRIEF=60, _last_was_brief=True):
-        await run(["sleep", "0.002"])
 
 
 async def use_a_terminal():

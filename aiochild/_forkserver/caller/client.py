@@ -8,18 +8,17 @@ from collections.abc import Callable, Coroutine, Iterable
 from types import TracebackType
 from typing import Any, NoReturn, Self, TypeVar, Unpack, overload
 
-from ..._api.child import Child
-from ..._api.spawn import Spawning
+from ..._api.child import Child, Spawning, on_start_of, spawned_child
 from ..._engine.execution import Execution
-from ..._engine.settings import CHECKS, Settings
+from ..._engine.settings import Settings, checks_without
 from ..._io.routes import INHERIT, Routes
 from ..._loops.current import current_loop
-from ..._loops.monitor import Monitor
+from ..._loops.scope import Scope
 from ..._model import checks
 from ..._model.command import Command
 from ..._model.options import Word
 from ..protocol import wire
-from ..protocol.handshake import AuthenticationError, check_key
+from ..protocol.handshake import check_key
 from .link import Link
 from .options import CallOptions, ChildOptions, SpawnOptions, name_of, to_command
 from .pickling import Call, load_outcome
@@ -30,7 +29,7 @@ from .session import Session
 T = TypeVar("T")
 
 _LONGEST_PATH = 107
-_CALL_SETTINGS = {name: check for name, check in CHECKS.items() if name != "check"}
+_CALL_SETTINGS = checks_without("check")
 
 
 class ForkServer:
@@ -130,22 +129,26 @@ class ForkServer:
         routes = settings.take_routes(options, INHERIT)
         session = self._current_session()
         await session.loop.raise_if_cancelled()
-        execution = Execution(Monitor(session.loop), settings)
+        execution = Execution(scope := Scope(session.loop), settings)
+        (countdown := execution.deadlines.countdown).begin()
         command, call = to_command("call", name_of(function), options), Call(function, args)
-        request = Request(execution.monitor, command, routes, wire.CALL, call)
+        request = Request(scope, command, routes, wire.CALL, call)
         try:
-            if (lifecycle := await session.start(request, execution.deadlines.time_left)) is None:
+            if (child := await session.start(request, countdown.left)) is None:
                 raise never_sent(command, settings.timeout or 0.0)
-            execution.add(lifecycle)
+            execution.add(child)
+            if child.lifecycle.has_started and (on_start := on_start_of(scope, settings)):
+                execution.announce(child, on_start)
+            execution.collect(child)
             await execution.wait()
             request.socket.catch_up()
         except BaseException as error:
             request.close()
-            await execution.close(error)
+            await execution.aclose(error)
             raise
         request.close()
-        await execution.close(None)
-        result = execution.stage_results(has_failed=True)[0].check()  # Only an error shows it.
+        await execution.aclose()
+        result = execution.result(has_failed=True).check()  # Only an error shows it.
         if not request.socket.received:
             raise no_reply(result)
         return load_outcome(request.socket.received.pop(), call.copies)
@@ -165,13 +168,13 @@ class ForkServer:
     async def _open_child(self, command: Command, routes: Routes, call: Call) -> Child:
         session = self._current_session()
         await session.loop.raise_if_cancelled()
-        request = Request(Monitor(session.loop), command, routes, wire.SPAWN, call)
+        request = Request(Scope(session.loop), command, routes, wire.SPAWN, call)
         try:
-            lifecycle = await session.start(request)
+            child = await session.start(request)
         finally:
             request.close()
-        assert lifecycle is not None
-        return Child._of(lifecycle)
+        assert child is not None
+        return spawned_child(request.scope, child)
 
     def pool(
         self,
@@ -218,6 +221,3 @@ def _check_preload(preload: object) -> tuple[str, ...]:
         if not isinstance(name, str):
             raise TypeError(f"preload takes the names of modules, not a {type(name).__name__}")
     return tuple(map(str.__str__, names))
-
-
-AuthenticationError.__module__ = ForkServer.__module__ = "aiochild"

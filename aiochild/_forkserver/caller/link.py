@@ -16,16 +16,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..._engine.lifecycle import Lifecycle
-from ..._engine.shutdown import shut_down
-from ..._engine.start import launch, until_started
+from ..._engine.shutdown import shut_down, until_started
+from ..._engine.start import Started, start
 from ..._io.routes import DEVNULL, INHERIT, PIPE, Routes
 from ..._kernel import fds, sockets
 from ..._kernel.forked import ForkLauncher, stream_pair
 from ..._kernel.plan import Plan
-from ..._loops.monitor import Monitor
+from ..._kernel.process import Process
 from ..._loops.reactor import Reactor
+from ..._loops.scope import Scope
 from ..._model.command import Command
-from ..._model.result import ChildFailed
+from ..._model.errors import ChildFailed
 from ..protocol import context, handshake, wire
 from ..protocol.address import peer_pid, remove_if_stale
 from ..protocol.handshake import AuthenticationError, Handshake
@@ -63,13 +64,14 @@ class Link:
     """Owns the control socket, and the server if we started it. Close it however `start` ends."""
 
     control: fds.Fd
-    server: Lifecycle | None = None
+    server: Started | None = None
+    _process: Process | None = None  # of that server
     warning: str | None = None
     _address: str | None = None  # where our own server listens
 
     def __init__(self, loop: Reactor) -> None:
         self.loop = loop
-        self._monitor = Monitor(loop)
+        self._scope = Scope(loop)
         self._poller = select.poll()
 
     def _adopt(self, control: fds.Fd) -> None:
@@ -85,8 +87,7 @@ class Link:
         return False
 
     def launcher_for(self, request: Request) -> ForkLauncher:
-        server = None if self.server is None else self.server.process
-        return ForkLauncher(self.control, server, request.deliver, request.needs_cloudpickle)
+        return ForkLauncher(self.control, self._process, request.deliver, request.needs_cloudpickle)
 
     # ---- Our own server
 
@@ -95,7 +96,7 @@ class Link:
         ours, theirs = stream_pair()
         try:
             self._adopt(ours)
-            self.server = server = self._launch(theirs)
+            self.server = server = await self._launch(theirs)
         finally:
             theirs.close()
         settings = {
@@ -112,12 +113,12 @@ class Link:
             size = int.from_bytes(await self._receive(wire.SIZE_BYTES, None))
             report = await self._receive(size, None)
         except EOFError:
-            await self._monitor.until_within(server.has_ended, _SERVER_GRACE)
-            await until_started(server)
-            raise _early_end(server) from None
+            await self._scope.until(server.lifecycle.has_ended, _SERVER_GRACE)
+            await until_started(self._scope, server)
+            raise _early_end(server.lifecycle) from None
         self.warning = pickling.load_outcome(report)
 
-    def _launch(self, control: fds.Fd) -> Lifecycle:
+    async def _launch(self, control: fds.Fd) -> Started:
         if not sys.executable or getattr(sys, "frozen", False):
             raise RuntimeError("a fork server needs a Python interpreter at sys.executable")
         command = Command(
@@ -133,9 +134,11 @@ class Link:
         plan.contain_as("group", new_group=False)
         outputs = (INHERIT if fds.is_open(number) else DEVNULL for number in (1, 2))
         routes = Routes(PIPE, next(outputs), next(outputs))
-        server = launch(self._monitor, plan, routes)
-        server.process.untie()  # It has a socket to remove, and its children to kill.
-        return server
+        return await start(self._scope, plan, routes, confirm=False, on_launch=self._on_launch)
+
+    def _on_launch(self, process: Process) -> None:
+        self._process = process
+        process.untie()  # It has a socket to remove, and its children to kill.
 
     # ---- Somebody else's
 
@@ -148,7 +151,7 @@ class Link:
             while (server_pid := self._try_connecting(address)) is None:
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                await self._monitor.sleep(_CONNECT_PAUSE)
+                await self._scope.sleep(_CONNECT_PAUSE)
             await self._prove(
                 Handshake(key, server_pid=server_pid, client_pid=os.getpid()), deadline
             )
@@ -194,7 +197,7 @@ class Link:
                 chunk = os.read(self.control.number, size - len(data))
             except BlockingIOError:
                 left = None if deadline is None else max(0.0, deadline - time.monotonic())
-                if not await self._monitor.until_ready(self.control.number, timeout=left):
+                if not await self._scope.until_ready(self.control.number, timeout=left):
                     raise TimeoutError from None
                 continue
             except ConnectionError:
@@ -209,9 +212,9 @@ class Link:
             self.control.close()
         if self.server is not None:
             try:
-                await shut_down([self.server], cause)
+                await shut_down(self._scope, [self.server], cause)
             finally:
-                if self._address is not None and self.server.result().returncode != 0:
+                if self._address is not None and self.server.lifecycle.result().returncode != 0:
                     remove_if_stale(self._address)  # It was killed, and could not.
 
 

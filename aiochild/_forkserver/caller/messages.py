@@ -9,7 +9,7 @@ from ..._io.output import Output
 from ..._io.pipes import CHUNK, Input
 from ..._io.sink import Sink
 from ..._kernel import fds, sockets
-from ..._loops.monitor import Monitor
+from ..._loops.scope import Scope
 from ..protocol.wire import SIZE_BYTES
 
 
@@ -18,8 +18,8 @@ class _Inbox(Sink):
 
     _missing = 0  # of the message that has begun
 
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
         self._begun: io.BytesIO | None = None
         self._size = b""  # cut short by the end of a chunk
         self.messages: list[bytes] = []
@@ -43,7 +43,7 @@ class _Inbox(Sink):
                 self._begun.write(part)
         self._size = chunk
         if self.messages:
-            self._monitor.notify()
+            self._scope.notify()
 
     def close(self) -> None:
         self._begun = None
@@ -54,8 +54,8 @@ class _Outbox(Input):
 
     is_done = False
 
-    def __init__(self, monitor: Monitor, fd: fds.Fd, parts: list[memoryview]) -> None:
-        super().__init__(monitor, fd)
+    def __init__(self, scope: Scope, fd: fds.Fd, parts: list[memoryview]) -> None:
+        super().__init__(scope, fd)
         self._parts = deque(parts)
 
     def write_some(self) -> None:
@@ -82,13 +82,13 @@ class DataSocket(Output):
     _outbox: _Outbox | None = None
     _was_unheard = False
 
-    def __init__(self, monitor: Monitor, fd: fds.Fd) -> None:
-        super().__init__(monitor, fd)
-        self._inbox = _Inbox(monitor)
+    def __init__(self, scope: Scope, fd: fds.Fd) -> None:
+        super().__init__(scope, fd, is_piped=False)
+        self._inbox = _Inbox(scope)
         self.received = self._inbox.messages
 
     def listen(self) -> None:
-        self.add_target(self._inbox)
+        self.add_targets([self._inbox])
 
     def send(self, parts: list[bytes]) -> None:
         """The child must have read all that was sent before. If it is gone, its status tells."""
@@ -106,7 +106,7 @@ class DataSocket(Output):
         if done < len(parts[0]) or len(parts) > 1:
             rest = [memoryview(part) for part in parts]
             rest[0] = rest[0][done:]
-            self._outbox = _Outbox(self.monitor, self.fd.dup(), rest)  # One watch a descriptor.
+            self._outbox = _Outbox(self.scope, self.fd.dup(), rest)  # One watch a descriptor.
             self._outbox.watch(self._outbox.write_some)
 
     def pump(self) -> int:

@@ -14,14 +14,14 @@ from ..._engine.schedule import Schedule, check_items, check_limit
 from ..._engine.settings import Settings
 from ..._io.pipes import Pipe
 from ..._io.routes import INHERIT, NAMES, PIPE, Fed, Routes, is_captured
+from ..._loops.fifo import Fifo
 from ..._loops.interface import uninterrupted
-from ..._loops.line import Line
-from ..._loops.monitor import Monitor
+from ..._loops.reactor import Reactor
 from ..._model import checks
 from .options import to_command
 from .pickling import Call, check_function, load_outcome
 from .session import Session
-from .worker import Ticket, Worker
+from .worker import Worker
 
 T = TypeVar("T")
 Items = Iterable[Any] | AsyncIterable[Any]
@@ -58,12 +58,10 @@ class Pool:
             raise RuntimeError("a pool can be entered only once")
         session = self._get_session()
         self._was_entered = True
-        self._line: Line[Worker] = Line(session.loop, ())
+        self._idle: Fifo[Worker] = Fifo()
         try:
             await session.loop.checkpoint()
-            # The first truncates the output files, and only then may the others append.
-            await self._add_worker(session, first=True).until_started()
-            for _ in range(self._size - 1):
+            for _ in range(self._size):
                 self._add_worker(session)
             for worker in self._workers:
                 await worker.until_started()
@@ -72,12 +70,11 @@ class Pool:
             raise
         self._session = session
         for worker in self._workers:
-            self._line.give_back(worker)
+            self._idle.release(worker)
         return self
 
-    def _add_worker(self, session: Session, first: bool = False) -> Worker:
-        routes = self._routes.shared(first=first)
-        worker = Worker(session, self._command, routes, self._max_calls, self._line.give_back)
+    def _add_worker(self, session: Session) -> Worker:
+        worker = Worker(session, self._command, self._routes, self._max_calls)
         self._workers.append(worker)
         return worker
 
@@ -138,55 +135,28 @@ class Pool:
     async def _run(self, call: Call, timeout: float | None) -> Any:
         loop = self._current_session().loop
         await loop.raise_if_cancelled()
-        ticket = Ticket(loop, call, timeout)
+        worker, is_new = await self._idle.acquire(loop), False
+        assert worker is not None
         try:
-            if (worker := self._line.join(ticket.on_turn)) is not None:
-                ticket.worker = worker
-                if worker.is_ready():
-                    worker.take(ticket)
-                else:
-                    ticket.wake()
-            await ticket.until(ticket.has_news)
-            if ticket.outcome is None:
-                await self._see_through(ticket)
-        except BaseException as error:
-            self._line.leave(ticket.on_turn)
-            if ticket.worker is not None and ticket.is_sent:
-                await ticket.worker.abandon(error)
-            raise
+            while True:
+                if worker.is_spent():
+                    await worker.close(None)
+                await loop.raise_if_cancelled()
+                if self._session is None:
+                    raise RuntimeError("this pool was closed before the call could start")
+                if worker.is_closed:  # Only a call starts another, so a failure makes no loop.
+                    self._workers.remove(worker)
+                    worker, is_new = self._add_worker(self._session), True
+                await worker.until_started(call, timeout)
+                await loop.raise_if_cancelled()
+                # Not again after a new worker: loading the call may be what kills them.
+                if (worker.is_ready() or (is_new and worker.can_be_asked())) and (
+                    outcome := await worker.ask(call, timeout, may_try_again=not is_new)
+                ):
+                    break
         finally:
-            if ticket.worker is not None:
-                self._line.give_back(ticket.worker)
-        assert ticket.outcome is not None
-        return load_outcome(ticket.outcome, call.copies)
-
-    async def _see_through(self, ticket: Ticket) -> None:
-        """For a call whose turn has come, and whose worker is new, late or gone."""
-        is_new = False
-        while ticket.outcome is None:
-            worker = ticket.worker
-            assert worker is not None
-            if ticket.is_sent:
-                ticket.is_sent = False
-                # Not after a new worker: loading the call may be what kills them.
-                await worker.settle(ticket, may_try_again=not is_new)
-                continue
-            if worker.is_spent():
-                await worker.close(None)
-            await ticket.loop.raise_if_cancelled()
-            if self._session is None:
-                raise RuntimeError("this pool was closed before the call could start")
-            if worker.is_closed:  # Only a call starts another, so a failure makes no loop.
-                ticket.worker = self._add_worker(self._session)
-                self._workers.remove(worker)
-                worker, is_new = ticket.worker, True
-            await worker.until_started(ticket)
-            await ticket.loop.raise_if_cancelled()
-            if worker.is_ready() or (is_new and worker.can_be_asked()):
-                ticket.needs_its_task = False
-                worker.take(ticket)
-                if worker.is_running():
-                    await ticket.until(ticket.has_news)
+            self._idle.release(worker)
+        return load_outcome(outcome, call.copies)
 
     @overload
     def map(
@@ -257,7 +227,7 @@ class Calls(Schedule[FinishedCall[T]]):
         self._timeout = timeout
 
     def _prepare(
-        self, monitor: Monitor, index: int, item: Any
+        self, loop: Reactor, index: int, item: Any
     ) -> Callable[[], Awaitable[FinishedCall[T]]]:
         self._pool._current_session()  # If it is closed, that is no item's fault.
         try:
@@ -286,7 +256,4 @@ def _take_routes(options: dict[str, Any]) -> Routes:
                 f"a pool's {name} is for many workers, so it cannot be PIPE or a stream that "
                 f"only one could have: use {others}"
             )
-    return routes
-
-
-Pool.__module__ = "aiochild"
+    return routes.shared()

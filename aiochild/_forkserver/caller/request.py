@@ -9,10 +9,11 @@ from typing import Any
 from ..._io.routes import Routes
 from ..._kernel import fds
 from ..._kernel.plan import Plan
-from ..._loops.monitor import Monitor
+from ..._loops.scope import Scope
 from ..._model.command import Command
+from ..._model.errors import ChildFailed, ChildTimeout
 from ..._model.outcome import Outcome
-from ..._model.result import ChildFailed, ChildTimeout, Result
+from ..._model.result import Result
 from ..protocol import context, wire
 from .messages import DataSocket
 from .pickling import Call
@@ -28,13 +29,13 @@ class Request:
 
     def __init__(
         self,
-        monitor: Monitor,
+        scope: Scope,
         command: Command,
         routes: Routes,
         role: int,
         call: Call | None = None,
     ) -> None:
-        self.monitor = monitor
+        self.scope = scope
         self.command = command
         self.routes = routes
         self._role = role
@@ -46,7 +47,7 @@ class Request:
 
     def deliver(self, fd: fds.Fd, plan: Plan, head: bytes) -> None:
         self.close()
-        self.socket = DataSocket(self.monitor, fd)
+        self.socket = DataSocket(self.scope, fd)
         path = context.search_path()
         if plan.cwd:
             path = [os.path.abspath(entry) for entry in path]

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
 from ..._engine.lifecycle import Lifecycle
-from ..._engine.start import start, until_started
+from ..._engine.shutdown import until_started
+from ..._engine.start import Started, start
 from ..._kernel.forked import ServerLost
 from ..._loops.current import current_loop
-from ..._loops.line import Line
-from ..._loops.monitor import Monitor, Task, can_await
+from ..._loops.fifo import Fifo
 from ..._loops.reactor import Reactor
+from ..._loops.scope import Scope, Task, can_await
 from .link import Link
 from .request import Request
 
@@ -33,8 +34,8 @@ class Session:
         self.loop = loop
         self.owner = os.getpid()
         self._opener = opener
-        self._monitor = Monitor(loop)
-        self._sending = Line(loop, [True])  # Calls wait here, and hold no descriptor meanwhile.
+        self._scope = Scope(loop)
+        self._sending = Fifo([True])  # Calls wait here, and hold no descriptor meanwhile.
         self._lifecycles: dict[Lifecycle, Link] = {}
         self.doomed: set[Lifecycle] = set()  # Their server is dying, though they may not show it.
 
@@ -60,7 +61,7 @@ class Session:
 
     # ---- Starting a child
 
-    async def start(self, request: Request, time_left: TimeLeft = lambda: None) -> Lifecycle | None:
+    async def start(self, request: Request, time_left: TimeLeft = lambda: None) -> Started | None:
         """Returns when the child is set up, or the time is up: None if it was not even sent."""
         for pause in _RETRY_PAUSES:
             try:
@@ -68,36 +69,36 @@ class Session:
             except ServerLost:
                 request.close()
             left = time_left()
-            await request.monitor.sleep(pause if left is None else min(pause, left))
+            await request.scope.sleep(pause if left is None else min(pause, left))
         return await self._start_once(request, time_left)
 
-    async def _start_once(self, request: Request, time_left: TimeLeft) -> Lifecycle | None:
-        if not await self._sending.take(time_left()):
+    async def _start_once(self, request: Request, time_left: TimeLeft) -> Started | None:
+        if not await self._sending.acquire(self.loop, time_left()):
             return None
         try:
             if (link := await self._link_with_room(time_left)) is None:
                 return None
-            monitor, launcher = request.monitor, link.launcher_for(request)
-            lifecycle = await start(monitor, request.command, request.routes, launcher=launcher)
+            scope, launcher = request.scope, link.launcher_for(request)
+            child = await start(scope, request.command, request.routes, launcher=launcher)
         finally:
-            self._sending.give_back(True)
-        self._lifecycles[lifecycle] = link
-        lifecycle.observe(self._follow)
-        await until_started(lifecycle, time_left())
-        return lifecycle
+            self._sending.release(True)
+        self._lifecycles[child.lifecycle] = link
+        child.lifecycle.observe(self._follow)
+        await until_started(scope, child, time_left())
+        return child
 
     def _follow(self, lifecycle: Lifecycle) -> None:
-        process = lifecycle.process
         # A server that dies lets go of its children one by one, so the first tells of them all.
         # One that never started tells nothing: a server with no free descriptor drops it too.
-        if process.loss is not None and process.has_started and lifecycle not in self.doomed:
+        if lifecycle.loss is not None and lifecycle.has_started and lifecycle not in self.doomed:
             link = self._lifecycles.get(lifecycle)
             self.doomed.update(each for each, its in self._lifecycles.items() if its is link)
         if lifecycle.is_over:
+            lifecycle.forget(self._follow)
             self._lifecycles.pop(lifecycle, None)
             self.doomed.discard(lifecycle)
             if self._closing:
-                self._monitor.notify()
+                self._scope.notify()
 
     async def _link_with_room(self, time_left: TimeLeft) -> Link | None:
         while not self._closing:
@@ -113,12 +114,10 @@ class Session:
         raise RuntimeError("this ForkServer was closed before the call could start")
 
     async def _until_room(self, link: Link, timeout: float | None) -> bool:
-        monitor, self._watched = self._monitor, link.control.number
-        self.loop.watch(self._watched, monitor.notify, monitor, write=True)
+        scope, self._watched = self._scope, link.control.number
+        self.loop.watch(self._watched, scope.notify, scope, write=True)
         try:
-            return await monitor.until_within(
-                lambda: self._closing or link.has_room() is not False, timeout
-            )
+            return await scope.until(lambda: self._closing or link.has_room() is not False, timeout)
         finally:
             self._unwatch()
 
@@ -129,10 +128,10 @@ class Session:
     async def _until_renewed(self, timeout: float | None) -> bool:
         # In a task of its own, or calls with short timeouts would never see a slow start end.
         if self._renewal is None or self._renewal.done:
-            self._monitor.error = None  # of an earlier one, which nobody waited for
-            self._renewal = Task(self._monitor, self.open)
+            self._scope.error = None  # of an earlier one, which nobody waited for
+            self._renewal = self._scope.start(self.open)
         renewal = self._renewal
-        return await self._monitor.until_within(lambda: renewal.done or self._closing, timeout)
+        return await self._scope.until(lambda: renewal.done or self._closing, timeout)
 
     # ---- The end
 
@@ -143,12 +142,12 @@ class Session:
         if renewal is not None:
             renewal.cancel()
         self._unwatch()
-        self._monitor.notify()
+        self._scope.notify()
         try:
             for lifecycle in list(self._lifecycles):
-                lifecycle.stop(why="request")
+                lifecycle.stop()
             if can_await(cause):
-                await self._monitor.until_shielded(
+                await self._scope.until_shielded(
                     lambda: not self._lifecycles and (renewal is None or renewal.done)
                 )
         except BaseException as error:

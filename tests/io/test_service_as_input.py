@@ -7,8 +7,7 @@ import anyio
 import pytest
 
 from aiochild import PIPE, pipeline, run, run_many, run_sync, shell, spawn, supervise, when_output
-from aiochild._api import service as services
-from aiochild._io import unread
+from aiochild._io import output
 from tests.support import eventually, everywhere, on_time, python
 from tests.support.leaks import descriptors
 from tests.support.processes import wait_until
@@ -30,8 +29,8 @@ async def test_the_child_gets_what_came_before_and_what_comes_after(ready):
 
 
 async def test_a_slow_child_holds_the_service_back_and_misses_nothing(monkeypatch):
-    monkeypatch.setattr(services, "_UNREAD", 2**20)
-    monkeypatch.setattr(unread, "_READER_PATIENCE", 0.02)
+    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**20)
+    monkeypatch.setattr(output, "READER_TIME", 0.02)
     async with serving("sleep 0.1; head -c 5000000 /dev/zero") as service:
         result = await run(shell("sleep 0.5; wc -c"), stdin=service.child.stdout)
     assert int(result.stdout) == 5_000_000
@@ -111,13 +110,13 @@ async def test_a_child_that_does_not_read_puts_off_no_restart(tmp_path):
 
 
 async def test_output_that_gave_way_before_is_marked_and_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(services, "_UNREAD", 2**17)
-    monkeypatch.setattr(unread, "_READER_PATIENCE", 0.01)
+    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**17)
+    monkeypatch.setattr(output, "READER_TIME", 0.01)
     script, exits = "head -c 1000000 /dev/zero; touch written; exec sleep 60", []
     async with serving(script, cwd=tmp_path, on_exit=exits.append) as service:
         await eventually((tmp_path / "written").exists)
         stream = service.child.stdout
-        held = stream._pipe.unread().data
+        held = stream._pipe.buffer
         assert (await run(["head", "-c5"], stdin=stream)).stdout.lstrip().startswith(b"[...")
         assert not held
     assert exits[0].truncated
@@ -139,7 +138,7 @@ async def test_last_words_for_a_child_that_has_gone_are_no_error(tmp_path):
             await child.wait()
             (tmp_path / "go").touch()
             assert wait_until(lambda: not stream._pipe.has_writer())  # The loop reads nothing yet.
-            stream._pipe.cut_off()
+            stream._pipe.take_rest()
         assert await service.wait() == 0
 
 
@@ -176,8 +175,8 @@ async def test_the_pipe_is_closed_with_its_child_though_a_stranger_holds_it():
 
 
 async def test_a_stream_that_is_lent_just_after_the_exit_puts_off_no_restart(monkeypatch):
-    monkeypatch.setattr(services, "_UNREAD", 2**20)
-    monkeypatch.setattr(unread, "_READER_PATIENCE", 60)
+    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**20)
+    monkeypatch.setattr(output, "READER_TIME", 60)
     async with serving(f"head -c {2**20} /dev/zero; sleep 0.1; echo last") as service:
         await service.child.wait()
         async with spawn(["sleep", "60"], stdin=service.child.stdout) as child:

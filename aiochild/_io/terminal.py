@@ -10,8 +10,9 @@ import tty
 from contextlib import suppress
 
 from .._kernel import fds
-from .._loops.monitor import Monitor
 from .._loops.reactor import Timer
+from .._loops.scope import Scope
+from .._model.backoff import Backoff
 from .._model.pty import Pty
 from .output import Output
 from .pipes import Input
@@ -19,6 +20,7 @@ from .pipes import Input
 _OPEN_PEER = 0x5441  # TIOCGPTPEER
 _LOCAL_FLAGS, _KEYS = 3, 6  # in the list of `tcgetattr`
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
+_LONGEST_LINE = 4000  # While a program reads whole lines, the kernel drops all past 4,095 bytes.
 
 
 class Terminal:
@@ -59,14 +61,14 @@ class Terminal:
             return b""
 
     def reads_lines(self) -> bool:
-        """Only then does that key mean the end to every program."""
+        """Whether the terminal is in line mode. Only then does Ctrl-D end every program's input."""
         try:
             return bool(termios.tcgetattr(self.fd.number)[_LOCAL_FLAGS] & termios.ICANON)
         except (termios.error, ValueError):
             return False
 
     def press_end_of_file(self) -> bool:
-        """Unless the child has yet to read what came before. Returns whether it did."""
+        """Presses Ctrl-D and returns True, unless the child has yet to read what came before."""
         try:
             with (
                 fds.lock,
@@ -96,38 +98,46 @@ class TerminalInput(Input):
     """A terminal cannot be half closed. Ctrl-D ends a line, and on an empty one a read."""
 
     is_terminal = True
-    _mid_line = False
+    _line_size = 0  # of the unfinished line that we have written
     _timer: Timer | None = None
-    _pause = _FIRST_PAUSE
 
-    def __init__(self, monitor: Monitor, terminal: Terminal) -> None:
-        super().__init__(monitor, terminal.fd.dup())
+    def __init__(self, scope: Scope, terminal: Terminal) -> None:
+        super().__init__(scope, terminal.fd.dup())
         self._terminal = terminal
+        self._pauses = Backoff(_FIRST_PAUSE, _LONGEST_PAUSE)
 
     def write(self, data: memoryview) -> int:
         if self.is_open and fds.has_hung_up(self.fd.number):  # The kernel would accept it, unread.
             raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE))
-        size = super().write(data)
-        if size:
-            self._mid_line = data[size - 1] not in b"\r\n"
-        return size
+        if self._line_size + len(data) > _LONGEST_LINE and self._terminal.reads_lines():
+            # In mid-line, Ctrl-D hands the line so far to the reader, and adds nothing to it.
+            if self._line_size >= _LONGEST_LINE and bytes(data[:1]) not in b"\r\n":
+                if not super().write(memoryview(self._terminal.end_of_file_key())):
+                    return 0
+                self._line_size = 0
+            data = data[: max(1, _LONGEST_LINE - self._line_size)]
+        written = bytes(data[: super().write(data)])
+        last_end = max(written.rfind(b"\n"), written.rfind(b"\r"))
+        self._line_size = len(written) - last_end - 1 + (self._line_size if last_end < 0 else 0)
+        return len(written)
 
     def end_marker(self) -> bytes:
         return (
-            self._terminal.end_of_file_key() * (2 if self._mid_line else 1) if self.is_open else b""
+            self._terminal.end_of_file_key() * (2 if self._line_size else 1)
+            if self.is_open
+            else b""
         )
 
     def stay_ended(self) -> None:
-        """No event tells us of a read, so we look."""
+        """Presses Ctrl-D again after each read. No event tells of a read, so this polls."""
         self.fd.close()
-        if self._timer is not None and self._terminal.press_end_of_file():
-            self._pause = _FIRST_PAUSE if self._terminal.reads_lines() else _LONGEST_PAUSE
-        else:
-            self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        if not self._terminal.is_raw:
-            self._timer = self.monitor.loop.later(self._pause, self.stay_ended, self.monitor)
+        terminal = self._terminal
+        if self._timer is not None and terminal.press_end_of_file() and terminal.reads_lines():
+            self._pauses.reset()
+        if not terminal.is_raw:
+            self._timer = self.scope.later(self._pauses.next(), self.stay_ended)
 
     def close(self) -> None:
         if self._timer is not None:
-            self.monitor.loop.cancel(self._timer)
+            self._timer.cancel()
         super().close()

@@ -11,10 +11,14 @@ from .routes import NAMES, STDOUT, Route, Routes, as_relay, is_seen
 
 
 def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Routes, None, None]:
-    """Ask for the next once a stage is launched, and close it after the last."""
-    for name, route in zip(NAMES, routes, strict=False):
-        if isinstance(route, Pipe) and name != "stdin":  # The first stage sees to that one.
+    """Gives each stage's routes. Ask for the next once a stage is launched, and close it last."""
+    if count == 1:
+        yield routes
+        return
+    for name, route in zip(NAMES[1:], routes[1:], strict=False):
+        if isinstance(route, Pipe):  # Refuse it now, before the first stage starts.
             route.check_lendable(name)
+    routes = routes.shared()
     with ExitStack() as held:
 
         def pipe() -> tuple[fds.Fd, fds.Fd]:
@@ -29,24 +33,19 @@ def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Ro
             routes = routes._replace(stdout=last, stderr=joined[1].number)
         elif is_joined:
             routes = routes._replace(stderr=1 if routes.stdout is None else routes.stdout)
-        # The first stage borrows a stream for all, and gives it back if it cannot start.
+        # The first stage borrows another child's stream for all, and the rest get this copy.
         lent = routes.stderr
         copy = held.enter_context(lent.fd.dup()).number if isinstance(lent, Pipe) else None
 
         source: Route = routes.stdin
         previous: fds.Fd | None = None
         for position in range(count):
-            stage = routes.shared(first=position == 0)._replace(stdin=source)
+            stage = routes._replace(stdin=source)
             if position:
-                stage = stage._replace(objects=())
-                stage = stage if copy is None else stage._replace(stderr=copy)
+                stage = stage._replace(objects=(), stderr=lent if copy is None else copy)
             if position == count - 1:
                 if routes.stdout is lent and copy is not None:
                     stage = stage._replace(stdout=copy)
-                elif position:  # Only the files for stderr have been truncated yet.
-                    earlier = {file.path for file in routes._replace(stdout=None).files()}
-                    last_stage = routes.appending_to(earlier, truncating=())
-                    stage = stage._replace(stdout=last_stage.stdout)
                 yield stage._replace(stderr=STDOUT) if is_joined else stage
                 return
             following, into = pipe()

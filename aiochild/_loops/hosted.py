@@ -1,7 +1,7 @@
-"""A reactor in a loop that is not ours, which watches one epoll set for it.
+"""A reactor inside the host's own loop, which watches one epoll set for the reactor.
 
-Registering with asyncio or trio costs ten times what epoll itself does. The set is open only
-while it is needed.
+Registering each descriptor with asyncio or trio would cost ten times what epoll itself does. The
+set is open only while there is something to watch.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .interface import Callback
 from .reactor import Owner, Reactor, Resident
 
 
-class Guest(Reactor):
+class HostedReactor(Reactor):
     def __init__(self, native: Any) -> None:
         super().__init__()
         self.native = native
