@@ -139,6 +139,7 @@ def _launch(
         attempt, stdio, process, lifecycle = plan.copy(), Stdio(scope, routes), None, None
         try:
             stdio.wire(attempt)
+            attempt.execs = launcher.execs
             prepare(attempt)
             began = time.monotonic()
             with fds.lock:

@@ -1,28 +1,29 @@
-"""The launcher whose children a fork server makes. native/api.h says what it is sent."""
+"""The launcher whose children a fork server makes. native/api/server.h says what it is sent."""
 
 from __future__ import annotations
 
 import errno
 import os
 import signal
+import sys
 from collections.abc import Callable
 from functools import partial
 
 from .._model.command import Command
-from . import environment, fds, features, procfs, sandbox, sockets
+from . import environment, fds, features, limits, procfs, sandbox, sockets
+from .keeper import UnderKeeper
 from .launch import ENGINE_OPTIONS, Launcher
-from .native import lib, pack
-from .plan import Plan
+from .native import lib, pack, unpack
+from .plan import Plan, Report
 from .process import STARTING, Process
 from .remote import Delegated, RemoteProcess, open_pipes
 from .tether import tie_to_thread
 
-_MOST_PASSED = 240  # The rest of what one message can carry is for our own.
+_MOST_PASSED = 240  # The rest of what one message can carry is for our own descriptors.
 _REASONS = {
-    "executable": "the child runs a function",
-    "limits": "they need a keeper, and its children have none; use rlimits",
+    "executable": "the child is a fork of its interpreter",
     **dict.fromkeys(
-        ("user", "group", "extra_groups"), "the child has the server's memory, and its key"
+        ("user", "group", "extra_groups"), "the child has a copy of the server's memory"
     ),
 }
 
@@ -31,34 +32,44 @@ class ServerLost(ConnectionError):
     """The server ended before the function began, so it is safe to ask again."""
 
 
-class ForkLauncher(Launcher):
-    """Asks on `control`, which must have room. `server` is its process, if that is ours.
+class ServerBusy(Exception):
+    """The server's socket took no call, since it is full or we have closed it."""
 
-    `deliver` takes over our end of the child's data socket. It gets the plan too, and the
-    bytes that must go first. With `by_value`, the server loads cloudpickle before it forks.
+
+class ForkLauncher(Launcher):
+    """Asks a fork server for a child.
+
+    Args:
+        control: The authenticated socket to the server.
+        server: Its process, if we started it.
+        deliver: Takes over our end of the child's data socket. It also gets the plan, and the
+            bytes that it must send first.
+        by_value: Has the server import cloudpickle before it forks.
+        is_isolated: Keeps the files and the shared memory of the server's modules from the child.
     """
 
     name = "a fork server"
     options = ENGINE_OPTIONS | {"cwd", "env", "extra_env", "pass_fds", "umask", "nice", "rlimits"}
-    options |= sandbox.OPTIONS
+    options |= limits.OPTIONS | sandbox.OPTIONS
+    execs = False
 
     def __init__(
         self,
         control: fds.Fd,
         server: Process | None,
         deliver: Callable[[fds.Fd, Plan, bytes], None],
-        by_value: bool,
+        by_value: bool = False,
+        is_isolated: bool = False,
     ) -> None:
         self._control = control
         self._server = server
         self._deliver = deliver
         self._by_value = by_value
+        self._is_isolated = is_isolated
 
     @classmethod
     def check(cls, command: Command) -> None:
         super().check(command)
-        if command.contain == "tree":
-            raise ValueError("a fork server has no contain='tree': use 'group' or 'process'")
         if len(command.pass_fds) > _MOST_PASSED:
             raise ValueError(
                 f"pass_fds can take at most {_MOST_PASSED} descriptors to a fork server"
@@ -71,21 +82,23 @@ class ForkLauncher(Launcher):
         refusal = super().refusal(option)
         return TypeError(f"{refusal}: {_REASONS[option]}") if option in _REASONS else refusal
 
-    def launch(self, plan: Plan) -> ForkedProcess:
-        if plan.keeper_reason:
-            raise ValueError(f"{plan.keeper_reason} needs a keeper, which a fork server lacks")
+    def launch(self, plan: Plan) -> Process:
+        plan.explainers += (_explain,)
         wants_pidfd = features.current_backend() != "vfork"
         _add_inherited_streams(plan)
         channel, servers_end = fds.socket_pair()
         ours: list[fds.Fd | None] = [channel]
         theirs = [servers_end]
         try:
+            if plan.keeper_reason:
+                plan.add(lib.AC_RECORD_ADOPTED, pack("ac_adopted"))
+                plan.move(servers_end.number, lib.AC_CHANNEL)
             data, childs_end = stream_pair()
             ours.append(data)
             theirs.append(childs_end)
             try:
                 theirs.append(fds.Fd(os.open(".", os.O_PATH)))
-            except PermissionError:  # as after `sudo -u`: it stays where the server is
+            except PermissionError:  # as after `sudo -u`: the child stays where the server is
                 pass
             attached = [fd.number for fd in theirs]
             pipes, childs_ends = open_pipes(plan)
@@ -93,7 +106,12 @@ class ForkLauncher(Launcher):
             theirs += childs_ends
             self._ask(plan, attached + [source for source in plan.sources() if source >= 0])
             # The server forks meanwhile. If we fail here, it kills a child that has run nothing.
-            head = encode(plan, has_directory=len(attached) == 3, wants_pidfd=wants_pidfd)
+            head = encode(
+                plan,
+                has_directory=len(attached) == 3,
+                wants_pidfd=wants_pidfd,
+                is_isolated=self._is_isolated,
+            )
             self._deliver(data.moved(), plan, head)
         except BaseException:
             theirs += filter(None, ours)
@@ -101,7 +119,8 @@ class ForkLauncher(Launcher):
         finally:
             for fd in theirs:
                 fd.close()
-        process = ForkedProcess(plan, channel, self._server, wants_pidfd)
+        kind = AdoptedProcess if plan.keeper_reason else ForkedProcess
+        process = kind(plan, channel, partial(_wake, self._server), wants_pidfd)
         process.pipes = pipes
         tie_to_thread(process)
         return process
@@ -109,25 +128,77 @@ class ForkLauncher(Launcher):
     def _ask(self, plan: Plan, attached: list[int]) -> None:
         kind = lib.AC_CALL | (lib.AC_CALL_LEADS_GROUP if plan.contain == "group" else 0)
         kind |= lib.AC_CALL_BY_VALUE if self._by_value else 0
+        kind |= lib.AC_CALL_KEPT if plan.keeper_reason else 0
+        if self._control.number < 0:
+            raise ServerBusy
         try:
             sockets.send(self._control.number, bytes([kind]), attached)
+        except BlockingIOError:
+            raise ServerBusy from None
         except ConnectionError:
             pass  # The channel ends, as it would had the server died a moment later.
 
 
 class ForkedProcess(RemoteProcess):
+    """A child of the server's own."""
+
     def __init__(
-        self, plan: Plan, channel: fds.Fd, server: Process | None, wants_pidfd: bool
+        self, plan: Plan, channel: fds.Fd, wake: Callable[[], object], wants_pidfd: bool
     ) -> None:
-        group = Delegated(channel, partial(_wake, server), _members)
-        super().__init__(plan, group, "fork server", wants_pidfd)
+        super().__init__(plan, Delegated(channel, wake, _members), "fork server", wants_pidfd)
 
     def _lose_parent(self) -> None:
-        if self.state is STARTING and self.failure is None:
-            self.failure = ServerLost(
-                errno.ECONNRESET, "The fork server ended before it could start the function"
-            )
+        _fail_if_starting(self)
         super()._lose_parent()
+
+
+class AdoptedProcess(UnderKeeper):
+    """A fork of the server that a keeper has adopted. Each reports the death of the other."""
+
+    awaits_checkpoint = False
+
+    def checkpoint(self) -> None:
+        """Has the keeper judge the tree, and then count `cpu_time` and `disk` from zero again.
+
+        `breach` has the verdict once `awaits_checkpoint` is false.
+        """
+        with fds.lock:
+            self.awaits_checkpoint = True
+            self.containment.request(lib.AC_REQUEST_CHECKPOINT)
+
+    def _receive(self, packet: bytes, attached: fds.Fd | None) -> None:
+        kind = int.from_bytes(packet[:4], sys.byteorder)
+        if kind == lib.AC_KEEPER_MADE:
+            self.containment.keeper = unpack("ac_message", packet).pid
+        elif kind == lib.AC_KEEPER_LOST:
+            self.loss = "keeper"
+        elif kind == lib.AC_SERVER_LOST:
+            self.loss = "fork server"
+        elif kind == lib.AC_CHECKPOINT:
+            (message := unpack("ac_message", packet)).kind = lib.AC_USAGE
+            self._hear(message)
+            self.awaits_checkpoint = False
+        else:
+            super()._receive(packet, attached)
+            if kind == lib.AC_EXITED and self.loss is not None:
+                self.status = None  # That the keeper then killed the child says nothing of it.
+
+    def _lose_parent(self) -> None:
+        _fail_if_starting(self)
+        self._parent = self.loss or "fork server"
+        super()._lose_parent()
+
+
+def _fail_if_starting(process: Process) -> None:
+    if process.state is STARTING and process.failure is None:
+        message = "The fork server ended before it could start the child"
+        process.failure = ServerLost(errno.ECONNRESET, message)
+
+
+def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:
+    if report.step != lib.AC_STEP_ISOLATE:
+        return None
+    return "cannot keep the fork server's files and shared memory from the program", plan.program
 
 
 def _wake(server: Process | None) -> None:
@@ -146,12 +217,11 @@ def stream_pair() -> tuple[fds.Fd, fds.Fd]:
     return ours, theirs
 
 
-def encode(plan: Plan, *, has_directory: bool = False, wants_pidfd: bool = False) -> bytes:
+def encode(plan: Plan, **header: bool) -> bytes:
     """A `struct ac_call` and a plan, but for the environment, which Python has to set."""
     bare = plan.copy()
     bare.environment = environment.EMPTY
-    call = pack("ac_call", has_directory=has_directory, wants_pidfd=wants_pidfd, group=os.getpgrp())
-    return call + bare.encode()
+    return pack("ac_call", group=os.getpgrp(), **header) + bare.encode()
 
 
 def _add_inherited_streams(plan: Plan) -> None:

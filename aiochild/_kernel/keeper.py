@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import signal
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -45,19 +46,59 @@ def start(plan: Plan) -> KeptProcess:
     return process
 
 
-class KeptProcess(RemoteProcess):
-    """The keeper's child. Nothing is left when the keeper, our own child, is reaped."""
+class Tree(Delegated):
+    """All the descendants of a keeper."""
+
+    keeper = 0  # its pid, once that is known
+
+    def __init__(self, channel: fds.Fd, wake: Callable[[], object]) -> None:
+        super().__init__(channel, wake, procfs.descendants)
+
+    def members(self) -> list[int]:
+        return self._members(self.keeper) if self.is_listening and self.keeper else []
+
+
+class UnderKeeper(RemoteProcess):
+    """A keeper's child, whether that keeper is our own child or a fork server's."""
 
     parent_guards_start = True
+    containment: Tree
 
-    def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess, is_awaited: bool) -> None:
-        tree = Delegated(channel, partial(_wake, keeper), lambda _: procfs.descendants(keeper.pid))
-        super().__init__(plan, tree, "keeper", wants_pidfd=keeper.pidfd is not None)
-        self.pid = keeper.pid  # until the child's is known
-        self.pipes = keeper.pipes
-        self._keeper = keeper
+    def __init__(
+        self, plan: Plan, channel: fds.Fd, wake: Callable[[], object], wants_pidfd: bool
+    ) -> None:
+        super().__init__(plan, Tree(channel, wake), "keeper", wants_pidfd)
         self._has_limits = plan.command.limits is not None
         self._cleanups = plan.cleanups
+
+    def _hear(self, message: Any) -> None:
+        self.breach = _BREACHES.get(message.over)
+        if message.kind == lib.AC_USAGE:
+            self._seen = at_least(self._seen, read_usage(message.exit))
+        else:
+            super()._hear(message)
+
+    def _read_usage_now(self) -> Usage:
+        reaped = procfs.reaped_usage(self.containment.keeper)
+        usage = procfs.usage(self.containment.members(), reaped)
+        if self._has_limits:  # The keeper may not have looked yet.
+            usage = dataclasses.replace(usage, peak_memory=usage.max_rss)
+        return at_least(usage, self.usage or usage)
+
+    def _is_gone(self) -> bool:
+        if not super()._is_gone():
+            return False
+        return self.loss is None or all(clean_up() for clean_up in self._cleanups)
+
+
+class KeptProcess(UnderKeeper):
+    """The child of a keeper of our own. Nothing is left when that keeper is reaped."""
+
+    def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess, is_awaited: bool) -> None:
+        super().__init__(plan, channel, partial(_wake, keeper), keeper.pidfd is not None)
+        self.pid = self.containment.keeper = keeper.pid  # until the child's is known
+        self.pipes = keeper.pipes
+        self._keeper = keeper
         if not is_awaited:
             self.first_look = _FIRST_LOOK
 
@@ -74,20 +115,6 @@ class KeptProcess(RemoteProcess):
             self._lose_parent()  # A fork holds the socket's other end.
         return news
 
-    def _hear(self, message: Any) -> None:
-        self.breach = _BREACHES.get(message.over)
-        if message.kind == lib.AC_USAGE:
-            self._seen = at_least(self._seen, read_usage(message.exit))
-        else:
-            super()._hear(message)
-
-    def _read_usage_now(self) -> Usage:
-        reaped = procfs.reaped_usage(self._keeper.pid)
-        usage = procfs.usage(self.containment.members(), reaped)
-        if self._has_limits:  # The keeper may not have looked yet.
-            usage = dataclasses.replace(usage, peak_memory=usage.max_rss)
-        return at_least(usage, self.usage or usage)
-
     def _lose_parent(self) -> None:
         self._keeper.poll()
         if self.failure is None:
@@ -95,9 +122,7 @@ class KeptProcess(RemoteProcess):
         super()._lose_parent()
 
     def _is_gone(self) -> bool:
-        if self._keeper.state < EXITED or not super()._is_gone():
-            return False
-        return self.loss is None or all(clean_up() for clean_up in self._cleanups)
+        return self._keeper.state >= EXITED and super()._is_gone()
 
     def close(self) -> None:
         super().close()

@@ -28,6 +28,7 @@ class Launcher(ABC):
 
     name: str
     options: frozenset[str]
+    execs = True  # as `Plan.execs`
 
     @classmethod
     def check(cls, command: Command) -> None:

@@ -97,3 +97,22 @@ class OnLoad:
 
     def __reduce__(self):
         return self.call
+
+
+def leave_a_daemon():
+    """Returns its pid once it has left the session and lost its parent."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.setsid()
+        os.write(writer, b"%d" % leave_a_grandchild())
+        os._exit(0)
+    os.waitpid(pid, 0)
+    daemon = int(os.read(reader, 99))
+    os.close(reader)
+    os.close(writer)
+    return daemon
+
+
+def nap_with_a_daemon():
+    os.write(1, b"%d %d\n" % (os.getpid(), leave_a_daemon()))
+    time.sleep(600)

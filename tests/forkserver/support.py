@@ -1,5 +1,6 @@
 """Both ends of the protocol, played by the test against servers and clients of its own."""
 
+import marshal
 import os
 import pickle
 import socket
@@ -11,7 +12,7 @@ import anyio
 import pytest
 
 from aiochild import Command
-from aiochild._forkserver.protocol import context, handshake, wire
+from aiochild._forkserver.protocol import handshake, wire
 from aiochild._forkserver.protocol.address import peer_pid
 from aiochild._kernel.forked import encode
 from aiochild._kernel.native import lib
@@ -73,7 +74,7 @@ class RawClient(socket.socket):
         data, childs_end = socket.socketpair()
         with channel, data:
             with servers_end, childs_end, suppress(ConnectionError):
-                opening = wire.framed(bytes([wire.SPAWN]), context.dump(b"", sys.path))
+                opening = wire.framed(marshal.dumps((wire.SPAWN, b"", sys.path)))
                 data.sendall(b"".join([encode(plan), *opening, *wire.framed(call)]))
                 attached = [servers_end.fileno(), childs_end.fileno()]
                 socket.send_fds(self, [prefix + bytes([lib.AC_CALL])], attached)

@@ -14,7 +14,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ForkServer
-from aiochild._forkserver.caller.messages import DataSocket
+from aiochild._forkserver.caller.data_socket import DataSocket
 from tests.forkserver import functions
 from tests.forkserver.support import KEY, on_one_loop, pids_from, signal_server
 from tests.support import eventually, host_argv, in_host, on_time
@@ -241,7 +241,7 @@ async def test_the_server_loads_nothing_costly_until_a_call_needs_it(server):
     assert "cloudpickle" in await server.call(eval, listing)
 
 
-@pytest.mark.parametrize("step", ["__init__", "listen", "send"])
+@pytest.mark.parametrize("step", ["__init__", "send"])
 async def test_a_call_that_fails_after_the_server_was_asked_runs_nothing(server, tmp_path, step):
     def fail(*_):
         time.sleep(0.1)  # for the child to get as far as it can

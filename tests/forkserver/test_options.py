@@ -248,7 +248,6 @@ async def test_options_that_make_no_sense_are_refused(server):
         ({"user": "nobody"}, TypeError, "no option 'user'"),
         ({"executable": "sh"}, TypeError, "no option 'executable'"),
         ({"check": False}, TypeError, "no option 'check'"),
-        ({"contain": "tree"}, ValueError, "'group' or 'process'"),
         ({"die_with_parent": False}, ValueError, "die_with_parent"),
         ({"pass_fds": range(3, 300)}, ValueError, "at most 240"),
         ({"timeout": float("nan")}, ValueError, "timeout"),

@@ -96,8 +96,8 @@ async def test_a_call_cancelled_just_before_its_turn_never_runs(server, tmp_path
     scope = anyio.CancelScope()
     async with server.pool(1) as pool:
         pid = await pool.call(os.getpid)
-        (worker,) = pool._workers
-        hand_on, worker._on_free = worker._on_free, lambda it: (scope.cancel(), hand_on(it))
+        release = pool._idle.release
+        pool._idle.release = lambda worker: (scope.cancel(), release(worker))
         async with meanwhile(pool.call(functions.wait_for, tmp_path / "go"), queued()):
             (tmp_path / "go").touch()
         assert await pool.call(os.getpid) == pid and not (tmp_path / "log").exists()
@@ -163,7 +163,7 @@ async def test_a_server_that_dies_fails_the_running_call_and_is_replaced(server,
 
 def lose_the_server_of(server, pid):
     """A server that dies closes its children's channels one by one. This is the first."""
-    (process,) = (each.process for each in server._session._lifecycles if each.pid == pid)
+    (process,) = (each._process for each in server._session._children if each.pid == pid)
     with socket.socket(fileno=os.dup(process.containment.channel.number)) as channel:
         channel.shutdown(socket.SHUT_RDWR)
 

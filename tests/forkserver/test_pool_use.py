@@ -55,9 +55,7 @@ async def test_it_runs_only_inside_its_block_with_a_worker_for_each_cpu(server):
         ("text", True),
         ("check", False),
         ("ok_codes", [1]),
-        ("limits", aiochild.Limits(memory=2**30)),
         ("user", "nobody"),
-        ("contain", "tree"),
         ("die_with_parent", False),
         ("pty", True),
         ("stdin", PIPE),
@@ -91,7 +89,7 @@ async def test_a_sandbox_holds_each_worker(server, tmp_path):
         pytest.skip("no sandbox here")
     async with server.pool(1, max_calls=1, sandbox=aiochild.Sandbox()) as pool:
         for _ in range(2):
-            with pytest.raises(PermissionError):
+            with pytest.raises(OSError, match=r"Read-only|Permission"):
                 await pool.call(os.mkdir, tmp_path / "made")
 
 
@@ -123,7 +121,7 @@ async def test_a_timeout_starts_when_the_function_does(server):
 
 
 async def test_a_worker_that_never_gets_to_the_function_meets_the_timeout(server, monkeypatch):
-    monkeypatch.setattr(worker, "PATIENCE", 0.01)
+    monkeypatch.setattr(worker, "TIME_TO_BEGIN", 0.01)
     async with server.pool(1) as pool:
         os.kill(pid := await pool.call(os.getpid), signal.SIGSTOP)
         with on_time(), pytest.raises(ChildTimeout):

@@ -191,22 +191,6 @@ async def test_a_supervisor_restarts_a_child_that_passed_its_limit():
     assert (service.restarts, caught.value.result.stopped_by) == (1, "processes")
 
 
-def test_a_fork_server_refuses_limits_by_name_but_tells_the_usage():
-    code = SPIN + "spin(0.1); os.write(1, b'spun'); os.read(0, 1)"
-
-    async def main():
-        async with aiochild.ForkServer() as server:
-            for contain in ("process", "group"):
-                options = {"stdin": PIPE, "stdout": PIPE, "contain": contain}
-                async with server.spawn(exec, code, {}, **options) as child:
-                    await child.stdout.receive()
-                    assert cpu(child.usage()) > 0.07
-            with pytest.raises((TypeError, ValueError), match="limits"):
-                await server.call(int, limits=Limits())
-
-    anyio.run(main)
-
-
 # ---- Where /proc says less
 
 

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import closing
 from types import TracebackType
-from typing import Any, NoReturn, Self, TypeVar, Unpack, overload
+from typing import Any, Literal, NoReturn, Self, TypeVar, Unpack, overload
 
 from ..._api.child import Child, Spawning, on_start_of, spawned_child
 from ..._engine.execution import Execution
-from ..._engine.settings import Settings, checks_without
+from ..._engine.settings import RunOptions, Settings, checks_without
 from ..._io.routes import INHERIT, Routes
 from ..._loops.current import current_loop
+from ..._loops.interface import uninterrupted
 from ..._loops.scope import Scope
 from ..._model import checks
 from ..._model.command import Command
 from ..._model.options import Word
+from ..._model.result import Result
 from ..protocol import wire
 from ..protocol.handshake import check_key
 from .link import Link
-from .options import CallOptions, ChildOptions, SpawnOptions, name_of, to_command
+from .options import CallOptions, ChildOptions, SpawnOptions, name_of, to_command, to_program
 from .pickling import Call, load_outcome
 from .pool import Pool
-from .request import Request, never_sent, no_reply
+from .request import Request, no_reply
 from .session import Session
 
 T = TypeVar("T")
@@ -33,11 +36,25 @@ _CALL_SETTINGS = checks_without("check")
 
 
 class ForkServer:
-    """Runs each function in a new process, forked from a server that lives for the block.
+    """Runs Python functions and programs in processes that are forked from a warm interpreter.
 
-    The server imports the modules in `preload` once, for all its children. With an `address`
-    and an `authkey`, other processes of this user can share it through `connect`.
-    It is not a sandbox: results are unpickled in the caller.
+    The server is a new, single-threaded interpreter that lives for the `async with` block. A fork
+    of it starts far sooner than a new interpreter does, and can be timed out, limited and killed.
+    Leaving the block stops every child. A server that is killed is replaced at the next call.
+
+    Args:
+        preload: The names of modules to import once, in the server, for all its children.
+        address: The path of a socket, through which this user's other processes can `connect`.
+        authkey: At least 16 secret bytes, which those processes must have. `address` needs it.
+
+    Raises:
+        ImportError: On entering the block, if a module cannot be preloaded.
+        OSError: On entering the block, if the server cannot start or `address` is taken.
+
+    Example:
+        async with ForkServer(preload=["json"]) as server:
+            print(await server.call(pow, 2, 100))
+            result = await server.run(["solution.py"], input="3 4", timeout=2)
     """
 
     _session: Session | None = None
@@ -59,7 +76,19 @@ class ForkServer:
 
     @classmethod
     def connect(cls, address: Word, *, authkey: bytes) -> Self:
-        """A client of the server at `address`. Entering its block connects."""
+        """A client of another process's server. Entering its `async with` block connects.
+
+        Args:
+            address, authkey: Those that the server's owner gave to `ForkServer`.
+
+        Raises:
+            AuthenticationError: On entering, if the key is wrong or the server is another user's.
+            OSError: On entering, if no server listens there.
+
+        Example:
+            async with ForkServer.connect(path, authkey=key) as server:
+                print(await server.call(os.getpid))
+        """
         self = cls(address=_check_address(address), authkey=check_key(authkey))
         self._connects = True
         return self
@@ -120,61 +149,157 @@ class ForkServer:
         self, function: Callable[..., T], /, *args: Any, **options: Unpack[CallOptions]
     ) -> T: ...
     async def call(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        """Returns `function(*args)` from a new process, or raises what it raised.
+        """Returns `function(*args)` from a new process, or raises what the function raised.
 
-        A crash is `ChildFailed`, and a timeout `ChildTimeout`. However it ends, nothing is
-        left running. Keywords for the function go through `functools.partial`.
+        However the call ends, even by a cancellation, nothing of it is left running. The answer
+        is a pickle, which can run code in the caller, so use `run` for code that you do not trust.
+
+        Args:
+            function: Any callable that cloudpickle can send. An async function is run to its end.
+            args: Its arguments. Keywords go through `functools.partial`.
+            options: Those of `aiochild.run`, such as `timeout`, `cwd`, `limits` and `sandbox`, but
+                for `check`, `ok_codes`, `executable`, `die_with_parent` and a change of user.
+                stdout and stderr are the caller's by default.
+
+        Raises:
+            ChildFailed: The child crashed or exited before the function returned.
+            ChildError: Any other that `aiochild.run` raises, such as `ChildTimeout`.
+            pickle.PicklingError, pickle.UnpicklingError: Something could not be sent, or sent back.
+            OSError: The child could not be set up, as with a missing `cwd`.
+
+        Example:
+            tree = await server.call(parse, text, timeout=2, limits=Limits(memory=2**30))
         """
         settings = Settings(options, _CALL_SETTINGS)
         routes = settings.take_routes(options, INHERIT)
-        session = self._current_session()
-        await session.loop.raise_if_cancelled()
-        execution = Execution(scope := Scope(session.loop), settings)
-        (countdown := execution.deadlines.countdown).begin()
         command, call = to_command("call", name_of(function), options), Call(function, args)
-        request = Request(scope, command, routes, wire.CALL, call)
-        try:
-            if (child := await session.start(request, countdown.left)) is None:
-                raise never_sent(command, settings.timeout or 0.0)
-            execution.add(child)
-            if child.lifecycle.has_started and (on_start := on_start_of(scope, settings)):
-                execution.announce(child, on_start)
-            execution.collect(child)
-            await execution.wait()
-            request.socket.catch_up()
-        except BaseException as error:
-            request.close()
-            await execution.aclose(error)
-            raise
-        request.close()
-        await execution.aclose()
-        result = execution.result(has_failed=True).check()  # Only an error shows it.
+        request = self._request(command, routes, wire.CALL, call)
+        execution = await self._execute(request, settings)
+        result = execution.result(has_failed=True)  # Only an error shows the output.
         if not request.socket.received:
             raise no_reply(result)
+        result.check()
         return load_outcome(request.socket.received.pop(), call.copies)
+
+    @overload
+    async def run(
+        self,
+        arguments: Sequence[Word],
+        *,
+        text: Literal[False] = False,
+        encoding: None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result[bytes]: ...
+    @overload
+    async def run(
+        self,
+        arguments: Sequence[Word],
+        *,
+        text: Literal[True],
+        encoding: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result[str]: ...
+    @overload
+    async def run(
+        self,
+        arguments: Sequence[Word],
+        *,
+        text: bool = False,
+        encoding: str,
+        **options: Unpack[RunOptions],
+    ) -> Result[str]: ...
+    @overload
+    async def run(
+        self,
+        arguments: Sequence[Word],
+        *,
+        text: bool = False,
+        encoding: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Result[Any]: ...
+    async def run(self, arguments: Sequence[Word], **options: Any) -> Result[Any]:
+        """Runs a Python program as `aiochild.run([sys.executable, *arguments])` would, in a fork.
+
+        Nothing is unpickled from the program, and it has no key, file or shared memory of the
+        server's. So with `sandbox` and `limits` it may be code that you do not trust.
+
+        Args:
+            arguments: `["script.py", ...]`, `["-m", "module", ...]` or `["-c", "code", ...]`.
+            options: Those of `aiochild.run`, but for `executable`, `die_with_parent` and a change
+                of user.
+
+        Raises:
+            ValueError: `arguments` begins with another of Python's flags, or the environment sets
+                a variable that only a new interpreter can heed, such as `PYTHONHASHSEED`.
+            ChildError, OSError: As from `aiochild.run`.
+
+        Example:
+            result = await server.run(
+                ["solution.py"], input=case, timeout=2, check=False,
+                sandbox=Sandbox(), limits=Limits(memory=256 << 20),
+            )
+        """
+        settings = Settings(options)
+        routes = settings.take_routes(options)
+        request = self._request(to_program(arguments, options), routes, wire.RUN)
+        execution = await self._execute(request, settings)
+        return execution.checked(execution.result())
+
+    def _request(
+        self, command: Command, routes: Routes, role: str, call: Call | None = None
+    ) -> Request:
+        return Request(Scope(self._current_session().loop), command, routes, role, call)
+
+    @uninterrupted
+    async def _execute(self, request: Request, settings: Settings) -> Execution:
+        """As `Execution.run`, for a child that the server starts."""
+        execution = Execution(request.scope, settings)
+        on_start = on_start_of(request.scope, settings)
+        try:
+            with closing(request):
+                child = await self._current_session().start(request, execution.deadlines.countdown)
+                execution.add(child)
+                if on_start is not None and child.lifecycle.has_started:
+                    execution.announce(child, on_start)
+                execution.collect(child)
+                await execution.wait()
+                request.socket.catch_up()
+        except BaseException as error:
+            await execution.aclose(error)
+            raise
+        await execution.aclose()
+        return execution
 
     def spawn(
         self, function: Callable[..., object], /, *args: Any, **options: Unpack[SpawnOptions]
     ) -> Spawning:
-        """Starts `function(*args)` as an ordinary `Child`. Use it as you would `aiochild.spawn`.
+        """Starts `function(*args)` as an ordinary `Child`. Await it, or use it with `async with`.
 
-        The value is dropped. An exception is printed on the child's stderr, and its status is 1.
+        The function's value is dropped. An exception is printed on the child's stderr, and the
+        exit code is then 1.
+
+        Args:
+            function, args: As for `call`.
+            options: Those of `aiochild.spawn`, but for `executable`, `die_with_parent` and a
+                change of user.
+
+        Raises:
+            pickle.PicklingError: The function or an argument cannot be sent.
+            OSError: The child could not be set up.
+
+        Example:
+            async with server.spawn(serve, port, stdout=PIPE) as child:
+                await child.stdout.expect("listening", timeout=5)
         """
         rest = dict(options)
         routes = Settings({}).take_routes(rest, INHERIT)
         command, call = to_command("spawn", name_of(function), rest), Call(function, args)
         return Spawning(self._open_child(command, routes, call))
 
+    @uninterrupted
     async def _open_child(self, command: Command, routes: Routes, call: Call) -> Child:
-        session = self._current_session()
-        await session.loop.raise_if_cancelled()
-        request = Request(Scope(session.loop), command, routes, wire.SPAWN, call)
-        try:
-            child = await session.start(request)
-        finally:
-            request.close()
-        assert child is not None
-        return spawned_child(request.scope, child)
+        with closing(self._request(command, routes, wire.SPAWN, call)) as request:
+            return spawned_child(request.scope, await self._current_session().start(request))
 
     def pool(
         self,
@@ -183,9 +308,21 @@ class ForkServer:
         max_calls: int | None = None,
         **options: Unpack[ChildOptions],
     ) -> Pool:
-        """`size` workers, by default one a CPU, that serve many calls. Use it with `async with`.
+        """Workers that each serve many calls. Entering the pool's `async with` block starts them.
 
-        `options` set up each worker. One that has served `max_calls` is replaced.
+        Args:
+            size: The number of workers, by default one for each CPU and at most 100,000.
+            max_calls: A worker that has served this many calls is replaced.
+            options: Those of `spawn`, for each worker, but for `pty`, `PIPE` and `ok_codes`. Of
+                `limits`, `memory` and `processes` hold for each worker, and `cpu_time` and `disk`
+                for each call.
+
+        Raises:
+            OSError: On entering the block, if a worker cannot be set up.
+
+        Example:
+            async with server.pool(4, limits=Limits(cpu_time=10)) as pool:
+                print(await pool.call(pow, 2, 100))
         """
         return Pool(self._current_session, size, max_calls, dict(options))
 
@@ -199,7 +336,7 @@ class ForkServer:
 
 
 def _check_address(address: object) -> str:
-    """Makes it absolute, so that a later chdir cannot change what it names."""
+    """Makes the path absolute, so that a later chdir cannot change what it names."""
     if isinstance(address, (str, bytes, os.PathLike)) and os.fsencode(address)[:1] in b"\0":
         raise ValueError(
             "address must be a path in the file system: "

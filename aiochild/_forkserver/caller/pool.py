@@ -13,7 +13,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar, overload
 from ..._engine.schedule import Schedule, check_items, check_limit
 from ..._engine.settings import Settings
 from ..._io.pipes import Pipe
-from ..._io.routes import INHERIT, NAMES, PIPE, Fed, Routes, is_captured
+from ..._io.routes import INHERIT, NAMES, PIPE, Fed, File, Routes, is_captured
 from ..._loops.fifo import Fifo
 from ..._loops.interface import uninterrupted
 from ..._loops.reactor import Reactor
@@ -21,20 +21,27 @@ from ..._model import checks
 from .options import to_command
 from .pickling import Call, check_function, load_outcome
 from .session import Session
-from .worker import Worker
+from .worker import Context, Worker
 
 T = TypeVar("T")
 Items = Iterable[Any] | AsyncIterable[Any]
+
+# Workers that have ended, but whose output a slow callback has yet to take. Past this many, a
+# call waits for the oldest of them before it starts another.
+_MOST_RETIRED = 32
 
 
 class Pool:
     """Workers that each serve many calls, for the length of a block. `ForkServer.pool` makes one.
 
-    A call that times out, is cancelled or crashes ends its worker, and no other call.
-    """
+    A call that times out, is cancelled or crashes ends its worker, and no other call. The next
+    call starts a new worker. Leaving the block stops the calls that still run, and gives idle
+    workers their `grace` to exit.
 
-    _session: Session | None = None
-    _was_entered = False
+    Example:
+        async with ForkServer() as server, server.pool(4) as pool:
+            print(await pool.call(pow, 2, 100, timeout=5))
+    """
 
     def __init__(
         self,
@@ -48,7 +55,11 @@ class Pool:
         self._max_calls = None if max_calls is None else checks.integer("max_calls", max_calls, 1)
         self._routes = _take_routes(options)
         self._command = to_command("pool", "worker", options)
+        self._session: Session | None = None  # inside the block
+        self._was_entered = False
         self._workers: list[Worker] = []
+        self._idle: Fifo[Worker] = Fifo()
+        self._retired: list[Worker] = []
 
     # ---- The block
 
@@ -58,25 +69,28 @@ class Pool:
             raise RuntimeError("a pool can be entered only once")
         session = self._get_session()
         self._was_entered = True
-        self._idle: Fifo[Worker] = Fifo()
         try:
             await session.loop.checkpoint()
+            self._fix_relative_paths()
             for _ in range(self._size):
-                self._add_worker(session)
-            for worker in self._workers:
-                await worker.until_started()
+                await self._add_worker(session).until_started()
         except BaseException as error:
             await self._close(error)
             raise
-        self._session = session
-        for worker in self._workers:
-            self._idle.release(worker)
+        self._session, self._idle = session, Fifo(self._workers)
         return self
 
+    def _fix_relative_paths(self) -> None:
+        """A worker that starts after a `chdir` must get the same folder and files as the first."""
+        if self._command.cwd is not None:
+            self._command = self._command.replace(cwd=_absolute(os.fsencode(self._command.cwd)))
+        for route in (self._routes.stdin, *self._routes.files()):
+            if isinstance(route, File):
+                route.path = _absolute(route.path)
+
     def _add_worker(self, session: Session) -> Worker:
-        worker = Worker(session, self._command, self._routes, self._max_calls)
-        self._workers.append(worker)
-        return worker
+        self._workers.append(Worker(session, self._command, self._routes, self._max_calls))
+        return self._workers[-1]
 
     @uninterrupted
     async def __aexit__(
@@ -91,13 +105,15 @@ class Pool:
 
     async def _close(self, cause: BaseException | None) -> None:
         async def close(worker: Worker, _: object, error: BaseException | None, __: object) -> None:
-            await worker.close(error or cause)
+            await worker.aclose(cause if error is None else error)
 
+        workers = self._retired + self._workers
         async with AsyncExitStack() as stack:
-            for worker in self._workers:
+            for worker in workers:  # all at once, so that their graces do not add up
                 stack.push_async_exit(partial(close, worker))
-            for worker in self._workers:  # all at once, so that their graces do not add up
                 worker.end(gently=cause is None)
+            for worker in workers if cause is None else ():
+                await worker.until_closed()
 
     def _current_session(self) -> Session:
         if self._session is None:
@@ -122,41 +138,73 @@ class Pool:
     async def call(
         self, function: Callable[..., Any], /, *args: Any, timeout: float | None = None
     ) -> Any:
-        """Returns `function(*args)` from a worker, or raises what it raised.
+        """Returns `function(*args)` from a worker, or raises what the function raised.
 
-        Calls wait their turn in order, and `timeout` starts when the function does. A crash
-        is `ChildFailed`, and a timeout `ChildTimeout`.
+        Calls wait for a worker in the order that they were made. The function runs in the
+        caller's present directory, unless the pool has a `cwd`, and sees the caller's present
+        environment and `sys.path`. No function runs twice.
+
+        Args:
+            function: Any callable that cloudpickle can send. An async function is run to its end.
+            args: Its arguments, which are pickled at once. Keywords go through `functools.partial`.
+            timeout: Seconds, from the moment that the function begins.
+
+        Raises:
+            ChildFailed: The worker crashed or exited before the function returned.
+            ChildTimeout: `timeout` passed.
+            LimitExceeded: The worker passed one of the pool's `limits`.
+            pickle.PicklingError, pickle.UnpicklingError: Something could not be sent, or sent back.
+            OSError: A new worker was needed, and could not start.
+            RuntimeError: The pool is not running.
+
+        Example:
+            digest = await pool.call(hash_file, "big.iso", timeout=60)
         """
-        if timeout is not None:
-            timeout = checks.timeout("timeout", timeout)
-        return await self._run(Call(function, args), timeout)
+        timeout = checks.timeout("timeout", timeout)
+        return await self._run(Call(function, args), Context.now(self._command), timeout)
 
     @uninterrupted
-    async def _run(self, call: Call, timeout: float | None) -> Any:
+    async def _run(self, call: Call, context: Context, timeout: float | None) -> Any:
         loop = self._current_session().loop
-        await loop.raise_if_cancelled()
-        worker, is_new = await self._idle.acquire(loop), False
+        worker = await self._idle.acquire(loop)
         assert worker is not None
         try:
-            while True:
-                if worker.is_spent():
-                    await worker.close(None)
-                await loop.raise_if_cancelled()
-                if self._session is None:
-                    raise RuntimeError("this pool was closed before the call could start")
-                if worker.is_closed:  # Only a call starts another, so a failure makes no loop.
-                    self._workers.remove(worker)
-                    worker, is_new = self._add_worker(self._session), True
+            outcome = None
+            while outcome is None:  # A worker may have died while it was idle.
+                if is_new := worker.is_spent():
+                    await self._retire(worker)
+                    worker = self._replace(worker)
                 await worker.until_started(call, timeout)
                 await loop.raise_if_cancelled()
-                # Not again after a new worker: loading the call may be what kills them.
-                if (worker.is_ready() or (is_new and worker.can_be_asked())) and (
-                    outcome := await worker.ask(call, timeout, may_try_again=not is_new)
-                ):
-                    break
+                self._check_still_open()
+                # If a new worker dies too, loading this call may be what kills them.
+                outcome = await worker.call(call, context, timeout, may_decline=not is_new)
         finally:
             self._idle.release(worker)
         return load_outcome(outcome, call.copies)
+
+    def _check_still_open(self) -> Session:
+        if self._session is None:
+            raise RuntimeError("this pool was closed before the call could start")
+        return self._session
+
+    async def _retire(self, worker: Worker) -> None:
+        """Raises what an output function raised for a worker that no call was using."""
+        self._check_still_open()
+        worker.end(gently=True)
+        await worker.until_over()
+        if len(self._retired) >= _MOST_RETIRED:
+            await self._retired[0].until_closed()
+        for each in [each for each in self._retired if each.is_closed]:
+            self._retired.remove(each)
+            each.raise_any_error()
+
+    def _replace(self, worker: Worker) -> Worker:
+        """Only a call starts a new worker, so one that cannot start makes no endless loop."""
+        session = self._check_still_open()
+        self._workers.remove(worker)
+        self._retired.append(worker)
+        return self._add_worker(session)
 
     @overload
     def map(
@@ -184,9 +232,26 @@ class Pool:
         ordered: bool = True,
         timeout: float | None = None,
     ) -> Calls[Any]:
-        """Calls `function` on each item, lazily. Use it with `async with`, then `async for`.
+        """Calls `function` on each item. Use it with `async with`, and then `async for`.
 
-        `timeout` is for each call. Leaving the block cancels those that still run.
+        Items are taken only as fast as you take the answers, so there may be any number of them.
+        Leaving the block cancels the calls that still run.
+
+        Args:
+            function: As for `call`. It gets one item.
+            items: An iterable, or an async iterable.
+            ordered: False gives each answer as soon as it is there.
+            timeout: Seconds, for each call.
+
+        Returns:
+            An iterator of answers. Each has the item's `index`, and either the function's `value`
+            or the `error` that `call` would have raised. An error of `items` itself is raised,
+            after the answers before it.
+
+        Example:
+            async with pool.map(hash_file, paths, timeout=60) as calls:
+                async for call in calls:
+                    print(paths[call.index], call.value or call.error)
         """
         check_function(function)
         if not isinstance(items, (str, bytes)):
@@ -203,7 +268,13 @@ class Pool:
 
 @dataclass(frozen=True, slots=True)
 class FinishedCall(Generic[T]):
-    """`error` is what `Pool.call` would have raised, and then `value` is `None`."""
+    """One answer of `Pool.map`.
+
+    Attributes:
+        index: The place of its item, from 0.
+        value: What the function returned, or None if there is an error.
+        error: What `Pool.call` would have raised, or None.
+    """
 
     index: int
     value: T | None
@@ -211,6 +282,8 @@ class FinishedCall(Generic[T]):
 
 
 class Calls(Schedule[FinishedCall[T]]):
+    """What `Pool.map` returns."""
+
     _call = "pool.map"
 
     def __init__(
@@ -231,16 +304,17 @@ class Calls(Schedule[FinishedCall[T]]):
     ) -> Callable[[], Awaitable[FinishedCall[T]]]:
         self._pool._current_session()  # If it is closed, that is no item's fault.
         try:
-            return partial(self._run, index, Call(self._function, (item,)))
+            call = Call(self._function, (item,))
+            return partial(self._run, index, call, Context.now(self._pool._command))
         except Exception as error:
             return partial(self._refuse, FinishedCall(index, None, error))
 
     async def _refuse(self, finished: FinishedCall[T]) -> FinishedCall[T]:
         return finished
 
-    async def _run(self, index: int, call: Call) -> FinishedCall[T]:
+    async def _run(self, index: int, call: Call, context: Context) -> FinishedCall[T]:
         try:
-            return FinishedCall(index, await self._pool._run(call, self._timeout), None)
+            return FinishedCall(index, await self._pool._run(call, context, self._timeout), None)
         except Exception as error:
             return FinishedCall(index, None, error)
 
@@ -257,3 +331,8 @@ def _take_routes(options: dict[str, Any]) -> Routes:
                 f"only one could have: use {others}"
             )
     return routes.shared()
+
+
+def _absolute(path: bytes) -> bytes:
+    """Unlike `os.path.abspath`, this leaves a `..` that follows a symbolic link its meaning."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwdb(), path)

@@ -39,16 +39,27 @@ def check_key(key: object) -> bytes:
     return checked
 
 
+def new_nonce() -> bytes:
+    return os.urandom(_NONCE_SIZE)
+
+
+def challenge(nonce: bytes) -> bytes:
+    """The server's first message, which needs no key."""
+    return _BANNER + nonce
+
+
 class Handshake:
     """One end's part. The pids are those that the kernel gives, or 0 on an unnamed socket.
 
     The nonces defeat a replay, the role a reflection, and the pids a relay.
     """
 
-    def __init__(self, key: bytes, *, server_pid: int = 0, client_pid: int = 0) -> None:
+    def __init__(
+        self, key: bytes, *, server_pid: int = 0, client_pid: int = 0, nonce: bytes = b""
+    ) -> None:
         self._key = key
         self._pids = struct.pack("!ii", server_pid, client_pid)
-        self._nonce = os.urandom(_NONCE_SIZE)
+        self._nonce = nonce or new_nonce()
         self._nonces = b""  # the server's, then the client's
 
     def _proof(self, role: bytes) -> bytes:
@@ -57,7 +68,7 @@ class Handshake:
     # ---- The server
 
     def challenge(self) -> bytes:
-        return _BANNER + self._nonce
+        return challenge(self._nonce)
 
     def confirm(self, answer: bytes) -> bytes:
         self._nonces = self._nonce + answer[:_NONCE_SIZE]

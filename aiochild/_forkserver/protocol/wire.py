@@ -1,14 +1,19 @@
-"""Messages: each is its size, and then that many bytes.
+"""The messages between a caller and a child. Each is its size, and then that many bytes.
 
-_kernel/native/api.h says how a child is asked for. After the plan, its data socket carries:
+_kernel/native/api.h says how the server is asked for a child. After the plan, the child's data
+socket carries an opening, `marshal.dumps((role, environment, detail))`. What follows depends on
+the role:
 
-    to the child    its role and its context; then the pickled call
-    to the caller   the outcome, unless the child was spawned
+    role    detail          to the child                   to the caller
+    RUN     the arguments
+    SPAWN   `sys.path`      the pickled call
+    CALL    `sys.path`      the pickled call               its outcome
+    SERVE   `sys.path`      context, call and cue, often   each call's outcome
 
-A pool's worker takes one call after another. Each is followed by a cue, which the worker reads
-just before the function begins: so if that is left unread, the call can go to another worker.
-After `ANNOUNCE` it sends an empty message then. The server's report on its own start is an
-outcome too.
+SERVE is a pool's worker. Its context is `marshal.dumps((directory, changed variables, sys.path))`.
+It reads the cue, which is one bare byte, just before the function begins. So a call whose cue was
+left unread has not run, and can go to another worker. The cue `ANNOUNCE` asks for an empty
+message at that moment, from which the caller counts the timeout.
 """
 
 from __future__ import annotations
@@ -18,9 +23,9 @@ from os import read, readv, write
 PACKAGE = "_aiochild_forkserver"  # aiochild's name in the server
 SIZE_BYTES = 8
 
-# What a child does with its calls.
-SPAWN, CALL, SERVE = b"scw"
+CONTROL_FD, KEY_FD = 3, 4  # the server's two sockets to its owner
 
+RUN, SPAWN, CALL, SERVE = "run", "spawn", "call", "serve"  # the roles
 BEGIN, ANNOUNCE = b"b", b"a"  # the cues
 
 _SMALL = 32 * 1024

@@ -8,22 +8,29 @@ import time
 from ..._kernel import serving, sockets
 from ..protocol import handshake
 from ..protocol.address import Listener, peer_pid
-from ..protocol.handshake import AuthenticationError, Handshake
+from ..protocol.handshake import AuthenticationError
+from . import key_holder
 
-_PAUSE = 0.05
+_PAUSE_WHEN_OUT_OF_DESCRIPTORS = 0.05
 
 
 class _Stranger:
-    def __init__(self, ours: Handshake) -> None:
-        self.handshake = ours
+    """A client that has connected, and has yet to prove that it has the key."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.nonce = handshake.new_nonce()
         self.deadline = time.monotonic() + handshake.TIME_LIMIT
         self.answer = b""
 
 
 class Admission:
-    def __init__(self, address: str, key: bytes) -> None:
+    """Owns the listening socket. `holder` is the socket to the process that has the key."""
+
+    def __init__(self, address: str, holder: int) -> None:
+        serving.watch(holder)
         self._listener = Listener(address)
-        self._key = key
+        self._holder = holder
         self._strangers: dict[int, _Stranger] = {}  # the oldest first
         self._reopens_at: float | None = None
         serving.watch(self._listener.socket.fileno())
@@ -31,6 +38,8 @@ class Admission:
     def on_readable(self, fd: int) -> None:
         if fd in self._strangers:
             self._hear(fd)
+        elif fd == self._holder:  # It was killed. The server ends, and its owner starts another.
+            raise ConnectionAbortedError
         else:
             self._accept()
 
@@ -39,20 +48,20 @@ class Admission:
             connection, _ = self._listener.socket.accept()
         except BlockingIOError:
             return
-        except OSError:  # We are out of descriptors, and it would stay readable.
+        except OSError:  # The server is out of descriptors, and the listener would stay readable.
             serving.unwatch(self._listener.socket.fileno())
-            self._reopens_at = time.monotonic() + _PAUSE
+            self._reopens_at = time.monotonic() + _PAUSE_WHEN_OUT_OF_DESCRIPTORS
             return
         with connection:
             try:
                 connection.setblocking(False)
-                ours = Handshake(self._key, server_pid=os.getpid(), client_pid=peer_pid(connection))
-                sockets.send(fd := connection.fileno(), ours.challenge())
+                stranger = _Stranger(peer_pid(connection))
+                sockets.send(fd := connection.fileno(), handshake.challenge(stranger.nonce))
                 serving.watch(fd)
             except (AuthenticationError, OSError):
                 return
             connection.detach()
-        self._strangers[fd] = _Stranger(ours)
+        self._strangers[fd] = stranger
         if len(self._strangers) > handshake.MOST_STRANGERS:
             self._drop(next(iter(self._strangers)))  # Silent ones must not lock others out.
 
@@ -64,8 +73,11 @@ class Admission:
             stranger.answer += chunk
             if chunk and len(stranger.answer) < handshake.ANSWER_SIZE:
                 return
-            sockets.send(fd, stranger.handshake.confirm(stranger.answer))
-        except (AuthenticationError, OSError):
+            proof = key_holder.confirm(self._holder, stranger.pid, stranger.nonce, stranger.answer)
+            if not proof:
+                raise AuthenticationError
+            sockets.send(fd, proof)
+        except (AuthenticationError, EOFError, OSError):
             self._drop(fd)
         else:
             del self._strangers[fd]

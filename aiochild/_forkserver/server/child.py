@@ -1,96 +1,110 @@
-"""The child, from the fork to its exit.
+"""A child of the fork server, from the fork to its exit.
 
-Every page that it touches is a fault, and many a copy. That, and not the bytecode, is what
-a short call costs. So the usual path, here and in the modules that it calls, imports nothing,
-has few functions, and names what it uses directly: each `module.name` writes to several pages.
+Each page that a child writes to has to be copied, and that is most of what a short call costs.
+So the usual path, here and in the modules that it calls, imports nothing.
 """
 
 from __future__ import annotations
 
-import sys
-from _signal import SIG_DFL, SIGINT, raise_signal, signal  # type: ignore[import-not-found]
-from atexit import _clear as forget_exit_functions
-from atexit import _run_exitfuncs as run_exit_functions
-from os import _exit, close, getpid, read
+import marshal
+import os
 from sys import modules
 from types import CoroutineType
 
-from ..._kernel.serving import carry_out_plan, receive_plan
-from ..protocol import context
-from ..protocol.wire import ANNOUNCE, CALL, SERVE, SPAWN, read_message, write_message
+from ..._kernel import serving
+from ..protocol import wire
+from ..protocol.wire import read_message, write_message
+from . import context, ending, streams
 from .reply import dump_error, dump_value, load_call
-from .streams import flush, renew
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .program import NewInterpreter
 
-def main(servers_context: bytes) -> NoReturn:
+_NEVER_STARTED = 127
+
+
+def main(environment: context.ServersEnvironment, interpreter: NewInterpreter) -> NoReturn:
     """Never returns into the server's frames, whose descriptors it has closed."""
-    status = 127
+    status = _NEVER_STARTED
     try:
-        data = receive_plan()
-        forget_exit_functions()
-        opening = read_message(data)
-        role, own_context = opening[0], opening[1:]
-        # In a list, so that `load_call` can let go of it.
-        call = [] if role == SERVE else [read_message(data)]
-        if own_context != servers_context:
-            context.change(servers_context, own_context)
+        data = serving.receive_plan()
+        role, variables, detail = marshal.loads(read_message(data))
+        # The pickle may be large. It is in a list so that `load_call` can let go of it.
+        call = [read_message(data)] if role in (wire.CALL, wire.SPAWN) else []
+        environment.replace_with(variables, erase=role == wire.RUN)
+        ending.drop_servers_exit_functions()
         if "numpy.random" in modules:  # `random` reseeds itself.
             modules["numpy.random"].seed()
-        if changed := carry_out_plan():
-            renew(changed, role == CALL)
+        changed_streams = serving.carry_out_plan()
         status = 1
-        status = _run(call, data, role)
-    finally:
-        _exit(status)
-
-
-def _run(call: list[Any], data: int, role: int) -> int:
-    """Ends as an interpreter would, and returns the exit code."""
-    status, pid = 0, getpid()
-    try:
-        if role == SPAWN:
-            close(data)
-            _answer(call, data, role)
-        elif role == SERVE:
-            _serve(data, pid)
+        if role == wire.RUN:
+            os.close(data)
+            streams.set_up_for_program()
+            status = interpreter.run(detail)
         else:
-            reply = _answer(call, data, role)
-            if getpid() == pid:  # The function may have forked, and returned twice.
-                try:
-                    write_message(data, reply)
-                except ConnectionError:  # The caller has given up, and is about to stop us.
-                    status = 1
-    except SystemExit as exit:
-        if isinstance(exit.code, int):
-            status = exit.code & 0xFF
-        elif exit.code is not None:
-            print(exit.code, file=sys.stderr)
-            status = 1
+            context.change_path(detail)
+            streams.set_up_for_function(changed_streams, unbuffered_pipes=role == wire.CALL)
+            status = _run_functions(role, call, data)
+        status = ending.finish(status)
+    finally:
+        os._exit(status)
+
+
+def _run_functions(role: str, call: list[Any], data: int) -> int:
+    """Returns the exit code, or minus the signal to die by."""
+    try:
+        if role == wire.SPAWN:
+            os.close(data)
+            function, args, _ = load_call(call)
+            _call(function, args)
+        elif role == wire.SERVE:
+            _serve(data)
+        elif not _answer_once(call, data):
+            return 1
     except BaseException as error:
-        sys.excepthook(type(error), error, error.__traceback__)
-        status = -SIGINT if isinstance(error, KeyboardInterrupt) else 1
-    if "threading" in modules and modules["threading"].active_count() > 1:
-        modules["threading"]._shutdown()
-    run_exit_functions()
-    flush()
-    if status < 0:
-        signal(-status, SIG_DFL)
-        raise_signal(-status)
-    return status
+        return ending.report(error)
+    return 0
 
 
-def _serve(data: int, pid: int) -> None:
-    """Until the caller hangs up."""
+def _answer_once(call: list[Any], data: int) -> bool:
+    """Returns False if the caller has given up, and so is about to stop this child."""
+    pid = os.getpid()
+    reply = _answer(lambda: load_call(call))
+    try:
+        if os.getpid() == pid:  # The function may have forked, and returned twice.
+            write_message(data, reply)
+    except ConnectionError:
+        return False
+    return True
+
+
+def _serve(data: int) -> None:
+    """A pool's worker answers one call after another, until the caller hangs up."""
+    pid = os.getpid()
+
+    def prepare() -> Any:
+        try:
+            if variables:
+                context.change_environment(variables)
+            if path is not None:
+                context.change_path(path)
+            if directory is not None:
+                context.enter_directory(*directory)
+            return load_call(call)
+        finally:
+            _take_cue(data)
+
     try:
         while True:
-            reply = _answer([read_message(data)], data, SERVE)
-            if getpid() != pid:
+            directory, variables, path = marshal.loads(read_message(data))
+            call = [read_message(data)]
+            reply = _answer(prepare)
+            if os.getpid() != pid:
                 return
-            flush()
+            streams.flush()
             write_message(data, reply)
             del reply
     except (EOFError, ConnectionError):
@@ -98,27 +112,26 @@ def _serve(data: int, pid: int) -> None:
 
 
 def _take_cue(data: int) -> None:
-    if not (cue := read(data, 1)):
+    if not (cue := os.read(data, 1)):
         raise EOFError
-    if cue == ANNOUNCE:
+    if cue == wire.ANNOUNCE:
         write_message(data, b"")
 
 
-def _answer(call: list[Any], data: int, role: int) -> bytes:
+def _answer(load: Any) -> bytes:
+    """Calls the function that `load` gives. Returns the pickle of its value or its exception."""
     copies: list[Any] = []
     try:
-        try:
-            function, args, copies = load_call(call)
-        finally:
-            if role == SERVE:
-                _take_cue(data)
-        value = function(*args)
-        if type(value) is CoroutineType:
-            import asyncio
-
-            value = asyncio.run(value)
-        return b"" if role == SPAWN else dump_value(value, copies)
+        function, args, copies = load()
+        return dump_value(_call(function, args), copies)
     except Exception as error:
-        if role == SPAWN:
-            raise
         return dump_error(error, copies)
+
+
+def _call(function: Any, args: tuple[Any, ...]) -> Any:
+    value = function(*args)
+    if type(value) is CoroutineType:
+        import asyncio
+
+        return asyncio.run(value)
+    return value

@@ -1,4 +1,8 @@
-"""`sys.stdin`, `sys.stdout` and `sys.stderr`, made to fit the descriptors that they now have."""
+"""Makes `sys.stdin`, `sys.stdout` and `sys.stderr` fit the descriptors that they now have.
+
+A stream remembers whether its file is a terminal and whether it can seek, so the server's would
+be wrong in a child. Each is set up again in place, since a preloaded module may have kept it.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_sys = vars(sys)
-_ORIGINALS = (sys.__stdin__, sys.__stdout__, sys.__stderr__)
+_STREAMS = (sys.__stdin__, sys.__stdout__, sys.__stderr__)
+_NAMES = ("<stdin>", "<stdout>", "<stderr>")
 _IS_UNBUFFERED = bool(sys.__stdout__ and sys.__stdout__.write_through)  # by -u
 
 
@@ -25,37 +29,61 @@ class _EagerWriter(BufferedWriter):
 
 
 def set_up_for_server() -> None:
-    """As most children will want them, which then have nothing to change."""
+    """Gives the server the streams that most children want, so that they change nothing."""
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.close(null)
-    renew(0b111, False)
+    set_up_for_function(0b111, unbuffered_pipes=False)
 
 
-def renew(changed: int, hold_nothing_for_pipes: bool) -> None:
-    """`changed` has a bit for each descriptor.
+def set_up_for_function(changed: int, unbuffered_pipes: bool) -> None:
+    """Output is written line by line at the latest, so that a kill loses no whole line.
 
-    Each object is set up again in place, since a preloaded module may have kept it. None
-    holds a whole line back, which a kill would lose. What a call captures holds nothing back.
+    `changed` has a bit for each descriptor that is another file than the server's.
     """
-    for number, stream in enumerate(_ORIGINALS):
+    for number, stream in enumerate(_STREAMS):
         if stream is None or not changed >> number & 1:
             continue
-        raw = FileIO(number, "w" if number else "r", closefd=False)
-        raw.name = ("<stdin>", "<stdout>", "<stderr>")[number]
-        is_eager = _IS_UNBUFFERED or (
-            hold_nothing_for_pipes and not (raw.seekable() or raw.isatty())
-        )
-        kind: Any = BufferedReader if not number else _EagerWriter if is_eager else BufferedWriter
-        by_line = bool(number) or raw.isatty()
+        raw = _open(number)
+        is_eager = _IS_UNBUFFERED or (unbuffered_pipes and not (raw.seekable() or raw.isatty()))
+        kind: Any = BufferedReader if number == 0 else _EagerWriter if is_eager else BufferedWriter
+        by_line = number > 0 or raw.isatty()
         TextIOWrapper.__init__(
             stream, kind(raw), stream.encoding, stream.errors, "\n", by_line, is_eager
         )
 
 
-def flush() -> None:
+def set_up_for_program() -> None:
+    """Buffers and encodes as a new interpreter would, given this environment."""
+    is_eager = os.environ.get("PYTHONUNBUFFERED", "") not in ("", "0")
+    encoding, _, errors = os.environ.get("PYTHONIOENCODING", "").partition(":")
+    for number, stream in enumerate(_STREAMS):
+        if stream is None:
+            continue
+        raw = _open(number)
+        file: Any = BufferedReader(raw) if number == 0 else raw if is_eager else BufferedWriter(raw)
+        its_errors = errors or "strict" if number < 2 and (encoding or errors) else stream.errors
+        by_line = not is_eager and (number == 2 or raw.isatty())
+        TextIOWrapper.__init__(
+            stream, file, encoding or stream.encoding, its_errors, "\n", by_line, is_eager
+        )
+
+
+def _open(number: int) -> FileIO:
+    raw = FileIO(number, "w" if number else "r", closefd=False)
+    raw.name = _NAMES[number]
+    return raw
+
+
+def flush() -> OSError | None:
+    """Flushes stdout and stderr. Returns the error if some of stdout could not be written."""
+    failure = None
     for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
         try:
-            _sys[name].flush()
-        except (AttributeError, KeyError, OSError, ValueError):
+            getattr(sys, name).flush()
+        except (AttributeError, ValueError):  # It is missing, None or closed.
             pass
+        except OSError as error:
+            if name == "stdout":
+                failure = error
+    return failure

@@ -114,7 +114,7 @@ void ac_keeper_tell(int kind)
     struct ac_rusage usage;
     if (RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage) == 0)
         ac_copy_usage(&message->exit, &usage);
-    ac_limits_account(message, kind == AC_EMPTY);
+    ac_limits_account(message, kind == AC_EMPTY || kind == AC_CHECKPOINT);
     if (kind == AC_EMPTY)
         end_duties();
     message->kind = kind;
@@ -222,6 +222,9 @@ static void obey(int channel)
         if (!child_is_reaped)
             RAW(SYS_kill, ac_keeper.message.pid, is_starting() ? SIGKILL : request.value);
         break;
+    case AC_REQUEST_CHECKPOINT:
+        ac_keeper_tell(AC_CHECKPOINT);
+        break;
     }
 }
 
@@ -260,14 +263,21 @@ static long make_child(struct ac_block *block)
     return pid;
 }
 
-/* A fork of the host may hold the channel open, so watch the host's pidfd as well. */
-static void watch_host(int host)
+static void lose_fork_server(int fd)
+{
+    ac_keeper_tell(AC_SERVER_LOST);
+    lose_host(fd);
+}
+
+/* A fork of the host may hold the channel open, so watch the host's pidfd as well. For an adopted
+ * child, `host` is the fork server. */
+static void watch_host(int host, void (*on_death)(int))
 {
     long pidfd = RAW(AC_SYS_PIDFD_OPEN, host, 0), parent = RAW(SYS_getppid);
     if (parent > 0 && parent != host) /* it shows as 0 from a new PID namespace */
         ac_exit_now(0);
     if (parent > 0 && pidfd >= 0)
-        ac_keeper_watch((int)pidfd, lose_host);
+        ac_keeper_watch((int)pidfd, on_death);
 }
 
 static void start(struct ac_block *block)
@@ -275,17 +285,21 @@ static void start(struct ac_block *block)
     struct ac_plan *plan = &block->plan;
     uint64_t only_child = (uint64_t)1 << (SIGCHLD - 1);
     static const unsigned long to_default[8];
-    int report[2];
+    const struct ac_adopted *adopted = ac_record(block, AC_RECORD_ADOPTED);
+    int report[2] = {adopted ? adopted->socket : -1, -1};
     RAW(SYS_rt_sigaction, SIGCHLD, to_default, 0, 8); /* the host may ignore it */
     ac_keeper_need(AC_STEP_SUBREAPER, RAW(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1), 0);
     ac_keeper_need(AC_STEP_PROC, ac_proc_is_ours() ? 0 : -ENOENT, 0);
     long signals = RAW(SYS_signalfd4, -1, &only_child, sizeof only_child, O_CLOEXEC | O_NONBLOCK);
     ac_keeper_watch((int)ac_keeper_need(AC_STEP_KEEPER, signals, 0), take_signal);
-    ac_keeper_need(AC_STEP_KEEPER, RAW(SYS_pipe2, report, O_CLOEXEC), 0);
+    if (adopted)
+        ac_keeper.message.pid = adopted->pid;
+    else
+        ac_keeper_need(AC_STEP_KEEPER, RAW(SYS_pipe2, report, O_CLOEXEC), 0);
     ac_keeper_watch(report_fd = report[0], report_start);
     ac_keeper_watch(ac_keeper.channel, obey);
     tethered = plan->flags & AC_TETHER;
-    watch_host(plan->parent);
+    watch_host(plan->parent, adopted ? lose_fork_server : lose_host);
 
     /* Leave the host's group, so that a SIGKILL to that group spares us. A child
      * that stays in the group has to be born there first. */
@@ -294,7 +308,9 @@ static void start(struct ac_block *block)
     plan->parent = (int32_t)RAW(SYS_getpid);
     plan->report_fd = report[1];
     begin_duties(block);
-    int pid = ac_keeper.message.pid = (int)ac_keeper_need(AC_STEP_FORK, make_child(block), 0);
+    if (!adopted)
+        ac_keeper.message.pid = (int)ac_keeper_need(AC_STEP_FORK, make_child(block), 0);
+    int pid = ac_keeper.message.pid;
     RAW(SYS_setpgid, 0, 0);
     ac_limits_child_made();
     close_unwatched();
@@ -303,6 +319,8 @@ static void start(struct ac_block *block)
         int tether[2];
         ac_tether_tie(ac_tether_target(plan, pid), tether);
     }
+    if (adopted) /* The child has been waiting for this. */
+        ac_send_rights(report_fd, "", 1, 0, 0);
 }
 
 /* The channel is no business of the child's. */

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 
 /* The caller may be gone. A channel has room for all that it ever carries. */
-static void post(int channel, struct ac_message message)
+void ac_post(int channel, struct ac_message message)
 {
     ac_send_rights(channel, &message, sizeof message, NULL, 0);
 }
@@ -17,18 +17,18 @@ static void post(int channel, struct ac_message message)
 static void tell(int channel, int kind)
 {
     const struct ac_slot *child = &ac_server.slots[channel];
-    post(channel, (struct ac_message){.kind = kind, .pid = child->pid, .exit = child->exit});
+    ac_post(channel, (struct ac_message){.kind = kind, .pid = child->pid, .exit = child->exit});
 }
 
 void ac_tell_failure(int channel, int pid, const struct ac_report *report)
 {
-    post(channel, (struct ac_message){.kind = AC_FAILED, .pid = pid, .report = *report});
+    ac_post(channel, (struct ac_message){.kind = AC_FAILED, .pid = pid, .report = *report});
 }
 
 void ac_refuse(int channel, int error)
 {
     ac_tell_failure(channel, 0, &(struct ac_report){.step = AC_STEP_FORK, .error = error});
-    post(channel, (struct ac_message){.kind = AC_EMPTY});
+    ac_post(channel, (struct ac_message){.kind = AC_EMPTY});
 }
 
 static int has_live_child(int group)
@@ -65,9 +65,13 @@ void ac_obey(int channel)
 
 void ac_kill_children_of(int client)
 {
-    for (int fd = 0; fd < ac_server.slot_count; fd++)
-        if (ac_server.slots[fd].client == client)
-            signal_child(&ac_server.slots[fd], SIGKILL);
+    for (int fd = 0; fd < ac_server.slot_count; fd++) {
+        const struct ac_slot *child = &ac_server.slots[fd];
+        if (child->client == client && child->role == AC_KEEPING)
+            shutdown(fd, SHUT_RD); /* The keeper shares this end, and takes the caller for dead. */
+        else if (child->client == client)
+            signal_child(child, SIGKILL);
+    }
 }
 
 static void finish(int channel)
@@ -97,30 +101,66 @@ static void reap_child(int channel)
     }
 }
 
-static int channel_of(int pid)
+static void reap_keeper(int channel)
+{
+    int status = 0;
+    waitpid(ac_server.slots[channel].pid, &status, WNOHANG);
+    ac_server.running--;
+    if (status == 0) {
+        ac_server_drop(channel);
+    } else {
+        tell(channel, AC_KEEPER_LOST);
+        ac_server.slots[channel].role = AC_ORPHANED;
+        ac_server.lingering++;
+    }
+}
+
+/* The channel of the child with this pid and role, or -1. */
+static int channel_of(int pid, enum ac_role role)
 {
     for (int fd = 0; fd < ac_server.slot_count; fd++)
-        if (ac_server.slots[fd].role == AC_RUNNING && ac_server.slots[fd].pid == pid)
+        if (ac_server.slots[fd].role == role && ac_server.slots[fd].pid == pid)
             return fd;
     return -1;
+}
+
+/* Ends the calls whose child has been reaped, and of which nothing more is left. */
+static void finish_lingering(void)
+{
+    int has_orphans = -1; /* not yet known */
+    for (int fd = 0; ac_server.lingering && fd < ac_server.slot_count; fd++) {
+        const struct ac_slot *child = &ac_server.slots[fd];
+        if (child->role == AC_ORPHANED && has_orphans < 0)
+            has_orphans = ac_kill_orphans();
+        if (child->role == AC_ORPHANED && !has_orphans) {
+            ac_server.lingering--;
+            ac_server_drop(fd);
+        } else if (child->role == AC_LINGERING && !has_live_child(child->pid)) {
+            ac_server.lingering--;
+            finish(fd);
+        }
+    }
 }
 
 void ac_reap(void)
 {
     for (;;) {
-        siginfo_t zombie = {0};
-        if (waitid(P_ALL, 0, &zombie, WEXITED | WNOHANG | WNOWAIT) < 0 || !zombie.si_pid)
+        siginfo_t news = {0};
+        if (waitid(P_ALL, 0, &news, WEXITED | WSTOPPED | WNOHANG | WNOWAIT) < 0 || !news.si_pid)
             break;
-        int channel = channel_of(zombie.si_pid);
-        if (channel >= 0)
-            reap_child(channel);
-        else
-            waitpid(zombie.si_pid, NULL, WNOHANG);
-    }
-    for (int fd = 0; ac_server.lingering && fd < ac_server.slot_count; fd++) {
-        if (ac_server.slots[fd].role == AC_LINGERING && !has_live_child(ac_server.slots[fd].pid)) {
-            ac_server.lingering--;
-            finish(fd);
+        const int pid = news.si_pid, keepers = channel_of(pid, AC_KEEPING);
+        const int childs = channel_of(pid, AC_RUNNING);
+        if (news.si_code == CLD_STOPPED || news.si_code == CLD_TRAPPED) {
+            waitid(P_PID, (id_t)pid, &news, WSTOPPED | WNOHANG);
+            if (keepers >= 0) /* A descendant has stopped it, and so would escape its limits. */
+                kill(pid, SIGCONT);
+        } else if (keepers >= 0) {
+            reap_keeper(keepers);
+        } else if (childs >= 0) {
+            reap_child(childs);
+        } else {
+            waitpid(pid, NULL, WNOHANG);
         }
     }
+    finish_lingering();
 }

@@ -5,6 +5,7 @@
 #include "server.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -15,7 +16,7 @@
 #include <time.h>
 
 enum { LINGER_PAUSE_MS = 50 }; /* a process that leaves its group makes no event */
-enum { KILL_PATIENCE_MS = 900 };
+enum { TIME_TO_DIE_MS = 900 };
 
 struct ac_server ac_server;
 static volatile sig_atomic_t ending;
@@ -106,7 +107,7 @@ static int take_call(int client)
     message.msg_controllen = sizeof rights;
     ssize_t size = recvmsg(client, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size < 0 && errno == EAGAIN)
-        return AC_TURN_DONE;
+        return AC_EVENT_NONE;
     if (size > 0 && CMSG_FIRSTHDR(&message) && rights.header.cmsg_type == SCM_RIGHTS) {
         size_t bytes = rights.header.cmsg_len - CMSG_LEN(0); /* at most SCM_MAX_FD of them */
         memcpy(ac_server.received, CMSG_DATA(&rights.header), bytes);
@@ -114,7 +115,7 @@ static int take_call(int client)
     }
 
     int channel = ac_server.received[0], result;
-    int is_call = (kind & ~(AC_CALL_LEADS_GROUP | AC_CALL_BY_VALUE)) == AC_CALL;
+    int is_call = (kind & ~(AC_CALL_LEADS_GROUP | AC_CALL_BY_VALUE | AC_CALL_KEPT)) == AC_CALL;
     if (size > 0 && message.msg_flags & MSG_CTRUNC) {
         if (ac_server.received_count)
             ac_refuse(channel, EMFILE);
@@ -125,10 +126,11 @@ static int take_call(int client)
     } else {
         ac_server.slots[channel].client = client;
         ac_server.slots[channel].leads_group = kind & AC_CALL_LEADS_GROUP;
-        return kind & AC_CALL_BY_VALUE ? AC_TURN_FORK_BY_VALUE : AC_TURN_FORK;
+        ac_server.slots[channel].is_kept = kind & AC_CALL_KEPT;
+        return kind & AC_CALL_BY_VALUE ? AC_EVENT_FORK_BY_VALUE : AC_EVENT_FORK;
     }
     close_received(0);
-    return AC_TURN_DONE;
+    return AC_EVENT_NONE;
 }
 
 /* Takes the new child's pid, or -errno. */
@@ -136,21 +138,24 @@ void ac_server_forked(int pid)
 {
     int channel = ac_server.received[0];
     close_received(1);
-    if (pid > 0) {
-        struct ac_slot *child = &ac_server.slots[channel];
-        child->role = AC_RUNNING;
-        child->pid = pid;
-        child->tethered = ac_tether_tie(child->leads_group ? -pid : pid, child->tether) == 0;
-        ac_server.running++;
-    } else {
+    if (pid < 0) {
         ac_refuse(channel, -pid);
         ac_server_drop(channel);
+        return;
     }
+    struct ac_slot *child = &ac_server.slots[channel];
+    child->pid = pid;
+    child->role = child->is_kept ? AC_KEEPING : AC_RUNNING;
+    ac_server.running++;
+    if (child->is_kept) /* A keeper outlives the server, to kill its tree and clear up. */
+        ac_server_unwatch(channel);
+    else
+        child->tethered = ac_tether_tie(child->leads_group ? -pid : pid, child->tether) == 0;
 }
 
-/* One event a turn: epoll then serves the ready descriptors in rotation, and none
+/* One event at a time: epoll then serves the ready descriptors in rotation, and none
  * can be closed between its event and its handling. */
-int ac_server_turn(int timeout_ms)
+int ac_server_next_event(int timeout_ms)
 {
     if (ac_server.lingering) {
         ac_reap();
@@ -158,11 +163,11 @@ int ac_server_turn(int timeout_ms)
             timeout_ms = LINGER_PAUSE_MS;
     }
     if (ending)
-        return AC_TURN_END;
+        return AC_EVENT_END;
     struct epoll_event event;
     int count = epoll_wait(ac_server.set, &event, 1, timeout_ms);
     if (count <= 0) /* after a signal, Python may have a handler to run */
-        return count == 0 || errno == EINTR ? AC_TURN_DONE : AC_TURN_END;
+        return count == 0 || errno == EINTR ? AC_EVENT_NONE : AC_EVENT_END;
     int fd = event.data.fd;
     eventfd_t signals;
     switch (ac_server.slots[fd].role) {
@@ -171,13 +176,13 @@ int ac_server_turn(int timeout_ms)
     case AC_WAKEUP:
         eventfd_read(fd, &signals);
         ac_reap();
-        return AC_TURN_DONE;
+        return AC_EVENT_NONE;
     case AC_RUNNING:
     case AC_LINGERING:
         ac_obey(fd);
-        return AC_TURN_DONE;
+        return AC_EVENT_NONE;
     case AC_OWNER:
-        return AC_TURN_END;
+        return AC_EVENT_END;
     default:
         return fd;
     }
@@ -277,11 +282,17 @@ void ac_server_close(void)
     for (int fd = 0; fd < ac_server.slot_count; fd++)
         if (ac_server.slots[fd].role == AC_CLIENT)
             dismiss(fd);
-    int64_t deadline = now_ms() + KILL_PATIENCE_MS;
+    int64_t deadline = now_ms() + TIME_TO_DIE_MS;
     while (ac_server.running + ac_server.lingering && now_ms() < deadline) {
         ac_sleep_us(1000);
         ac_reap();
     }
+}
+
+/* What an extension module has printed with the C library. */
+void ac_flush_c_streams(void)
+{
+    fflush(NULL);
 }
 
 /* Gives the C library's free memory back to the kernel. Only glibc can. */

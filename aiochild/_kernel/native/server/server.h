@@ -1,11 +1,11 @@
-/* What the fork server's files share. api.h says what a call is. */
+/* What the fork server's files share. api/server.h says what a call is. */
 #include "native.h"
 
 #include <sys/stat.h>
 
 #pragma GCC visibility push(hidden)
 
-/* Why the server holds a descriptor. The last three are calls' channels. */
+/* Why the server holds a descriptor. Those from AC_TAKEN on are calls' channels. */
 enum ac_role {
     AC_UNUSED,
     AC_OTHER, /* Python's, or the epoll set */
@@ -14,12 +14,14 @@ enum ac_role {
     AC_CLIENT,
     AC_TAKEN, /* not yet forked */
     AC_RUNNING,
-    AC_LINGERING /* reaped, but its group lives on */
+    AC_LINGERING, /* reaped, but its group lives on */
+    AC_KEEPING,   /* the child is a keeper, and answers on the channel itself */
+    AC_ORPHANED   /* that keeper was killed, and some of its tree lives on */
 };
 
 struct ac_slot {
     enum ac_role role;
-    int watched, client, pid, leads_group;
+    int watched, client, pid, leads_group, is_kept;
     int tethered, tether[2]; /* so that the child's group dies if the server is killed */
     struct ac_exit exit;
 };
@@ -38,7 +40,16 @@ extern struct ac_server {
 void ac_server_leave(void);
 int ac_changed_streams(void);
 
+/* inheritance.c */
+long ac_disable_inherited_descriptors(void);
+long ac_unshare_memory(void);
+
+/* guard.c */
+void ac_mark_as_kept(void);
+int ac_kill_orphans(void);
+
 /* reaper.c */
+void ac_post(int channel, struct ac_message message);
 void ac_tell_failure(int channel, int pid, const struct ac_report *report);
 void ac_refuse(int channel, int error);
 void ac_obey(int channel);

@@ -1,18 +1,19 @@
 /* Makes a fork of the fork server into what the caller asked for, with ac_set_up.
- * It keeps the files and the signal handlers of the preloaded modules.
  *
- * Neither function returns if it fails: the child tells the caller why, and exits. */
+ * No function here returns if it fails: the child tells the caller why, and exits. */
 #include "server.h"
 
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 enum { CHANNEL, DATA, REST }; /* among the descriptors of a call */
 
 static struct ac_call call;
 static struct ac_block *block;
+static int adoption[2] = {-1, -1}; /* the socket between a keeper and the child that it adopts */
 
 static void read_exactly(void *buffer, size_t size)
 {
@@ -30,23 +31,11 @@ static void tell_failure(struct ac_block *failed)
     ac_tell_failure(failed->plan.report_fd, getpid(), &failed->report);
 }
 
-/* Reads the header and the plan. Returns the data socket, which holds the rest. */
-int ac_worker_receive(void)
+static void die_with(int parent)
 {
     RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-    if (RAW(SYS_getppid) != ac_server.pid)
+    if (RAW(SYS_getppid) != parent)
         ac_exit_now(127);
-    ac_server_leave();
-    struct ac_plan plan;
-    read_exactly(&call, sizeof call);
-    read_exactly(&plan, sizeof plan);
-    if (!(block = malloc(sizeof *block + ac_room(plan.size))))
-        ac_exit_now(127);
-    *block = (struct ac_block){.on_failure = tell_failure, .plan = plan};
-    block->plan.flags &= ~(uint32_t)(AC_CLOSE_OTHERS | AC_TETHER);
-    block->plan.report_fd = ac_server.received[CHANNEL];
-    read_exactly(block + 1, plan.size);
-    return ac_out_of_the_way(block, ac_server.received[DATA]);
 }
 
 /* Enters the caller's directory, and gives each move a source that is open here. */
@@ -68,6 +57,75 @@ static void find_sources(int has_directory)
         if (moves[i].source >= 0)
             moves[i].source = *next++;
 }
+
+/* Reads the header and the plan. Returns the data socket, which holds the rest. */
+int ac_worker_receive(void)
+{
+    die_with(ac_server.pid);
+    ac_server_leave();
+    struct ac_plan plan;
+    read_exactly(&call, sizeof call);
+    read_exactly(&plan, sizeof plan);
+    if (!(block = malloc(sizeof *block + ac_room(plan.size))))
+        ac_exit_now(127);
+    *block = (struct ac_block){.on_failure = tell_failure, .plan = plan};
+    block->plan.flags &= ~(uint32_t)AC_CLOSE_OTHERS;
+    block->plan.report_fd = ac_server.received[CHANNEL];
+    block->plan.parent = ac_server.pid;
+    read_exactly(block + 1, plan.size);
+    if (call.is_isolated) {
+        ac_check(block, AC_STEP_ISOLATE, ac_disable_inherited_descriptors(), 0);
+        ac_check(block, AC_STEP_ISOLATE, ac_unshare_memory(), 0);
+    }
+    find_sources(call.has_directory != 0);
+    return ac_out_of_the_way(block, ac_server.received[DATA]);
+}
+
+/* ---- A child with a keeper ---- */
+
+static int keeper_pid;
+
+/* Returns whether the plan needs a keeper. Python then forks, so that at-fork handlers run in the
+ * process that goes on, and both processes call ac_worker_forked. */
+int ac_worker_prepare_keeper(void)
+{
+    if (!ac_record(block, AC_RECORD_ADOPTED))
+        return 0;
+    keeper_pid = getpid();
+    ac_post(block->plan.report_fd, (struct ac_message){.kind = AC_KEEPER_MADE, .pid = keeper_pid});
+    ac_check(block, AC_STEP_KEEPER, RAW(SYS_socketpair, AF_UNIX, SOCK_STREAM, 0, adoption), 0);
+    return 1;
+}
+
+static _Noreturn void become_keeper(int child)
+{
+    struct ac_adopted *adopted = ac_record(block, AC_RECORD_ADOPTED);
+    *adopted = (struct ac_adopted){child, adoption[0]};
+    RAW(SYS_close, adoption[1]);
+    RAW(SYS_prctl, PR_SET_PDEATHSIG, 0); /* The keeper watches the server itself. */
+    ac_set_signal_mask(~(uint64_t)0, NULL);
+    block->plan.flags |= AC_KEPT;
+    ac_become_keeper(block);
+}
+
+/* Takes what the fork gave, or -errno. Returns only in the child, once its keeper is ready. */
+void ac_worker_forked(int pid)
+{
+    if (ac_check(block, AC_STEP_FORK, pid, 0) > 0)
+        become_keeper(pid);
+    die_with(block->plan.parent = keeper_pid);
+    ac_mark_as_kept();
+    RAW(SYS_close, adoption[0]);
+    char byte;
+    long count;
+    while ((count = RAW(SYS_read, adoption[1], &byte, 1)) == -EINTR) {
+    }
+    if (count != 1)
+        ac_exit_now(127);
+    adoption[1] = ac_out_of_the_way(block, adoption[1]);
+}
+
+/* ---- The plan ---- */
 
 static void tell_start(int pid, int pidfd)
 {
@@ -95,7 +153,6 @@ static void enter_sandbox(void)
 /* Carries out the plan, and tells the caller. Returns what ac_changed_streams does. */
 int ac_worker_start(void)
 {
-    find_sources(call.has_directory != 0);
     int pid = (int)RAW(SYS_getpid);
     int pidfd = call.wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
     if (pidfd >= 0)
@@ -108,6 +165,10 @@ int ac_worker_start(void)
     if (ac_record(block, AC_RECORD_SANDBOX))
         enter_sandbox();
     ac_close_sources(block, 1);
+    if (adoption[1] >= 0)
+        RAW(SYS_close, adoption[1]);
+    /* Even with a keeper, the child says so itself. A caller that has not heard this can then be
+     * sure that none of its code has run, and ask again. */
     tell_start(pid, pidfd);
     free(block);
     return ac_changed_streams();

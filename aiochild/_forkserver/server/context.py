@@ -1,0 +1,94 @@
+"""Gives a child its caller's environment, `sys.path` and directory, in place of the server's."""
+
+from __future__ import annotations
+
+import os
+import sys
+from time import tzset
+
+from ..._kernel import serving
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+
+class ServersEnvironment:
+    """The server's own variables. Make this before the preloads run, and `settle` it after.
+
+    It makes no copy of a value that `replace_with` could not find.
+    """
+
+    block = b""  # as the caller sends one: each NAME=value, and a zero byte
+
+    def __init__(self) -> None:
+        self._original = dict(os.environb)  # so that a value which a preload drops is not freed
+        serving.note_startup_variables()
+
+    def settle(self) -> None:
+        parts = [(name, b"=", value, b"\0") for name, value in os.environb.items()]
+        self.block = b"".join([part for each in parts for part in each])
+
+    def replace_with(self, block: bytes, *, erase: bool) -> None:
+        """With `erase`, the values that this child is not to have also leave its memory."""
+        if block == self.block:
+            return
+        wanted = dict(entry.partition(b"=")[::2] for entry in block.split(b"\0")[:-1])
+        current = dict(os.environb)
+        changes: dict[bytes, bytes | None] = dict.fromkeys(current.keys() - wanted.keys())
+        changes.update(wanted.items() - current.items())
+        change_environment(changes)
+        if erase:
+            self._erase_all_but(wanted, current)
+            serving.erase_startup_variables(block)
+
+    def _erase_all_but(self, wanted: dict[bytes, bytes], former: dict[bytes, bytes]) -> None:
+        serving.erase(self.block)
+        for name, value in (*self._original.items(), *former.items()):
+            if wanted.get(name) != value:
+                serving.erase(value)
+
+
+def change_environment(changes: Mapping[bytes, bytes | None]) -> None:
+    """A value of None removes the variable."""
+    for name, value in changes.items():
+        if value is None:
+            os.environb.pop(name, None)
+        else:
+            os.environb[name] = value
+    # The standard library reads these once, and may have done so in the server.
+    if b"TZ" in changes:
+        tzset()
+    if b"TMPDIR" in changes and "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None
+
+
+def change_path(path: list[str]) -> None:
+    if sys.path != path:
+        sys.path[:] = path
+
+
+def enter_directory(path: str, identity: tuple[int, int] | None) -> None:
+    """Does nothing if this process is there already, as its device and inode tell.
+
+    The path may not lead there, if the directory was removed or a parent cannot be searched.
+    """
+    try:
+        here = os.stat(".")
+        if (here.st_dev, here.st_ino) == identity:
+            return
+    except OSError:
+        pass
+    try:
+        os.chdir(path)
+    except OSError as error:
+        message = f"{error.strerror} (the pool's worker cannot enter the working directory)"
+        raise OSError(error.errno, message, path) from None
+    forget_relative_importers()
+
+
+def forget_relative_importers() -> None:
+    """`import` remembers what it found at each entry of `sys.path`, and at relative ones too."""
+    for entry, finder in list(sys.path_importer_cache.items()):
+        if finder is None or not os.path.isabs(entry):
+            del sys.path_importer_cache[entry]
