@@ -15,6 +15,7 @@ import sysconfig
 import tempfile
 import tomllib
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -67,9 +68,14 @@ def cross_compile(source: Path, target: str, folder: Path) -> Path:
     call(
         *("pyproject-build", "--no-isolation", "--wheel", "-o", folder, source),
         CC=f"python -m ziglang cc -target {target} -g0 -isystem {shlex.quote(str(headers))}",
+        # zig cannot link glibc statically, and a static program runs with either libc installed.
+        STATIC_CC=f"python -m ziglang cc -target {cpu}-linux-musl -g0",
         _PYTHON_HOST_PLATFORM=f"linux-{cpu}",
     )
     (wheel,) = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        if "aiochild/_kernel/native/aiochild-supervisor" not in archive.namelist():
+            raise SystemExit(f"the wheel for {target} lacks the sandbox's supervisor")
     if target.endswith("musl"):  # auditwheel knows musl only by the name that Alpine gives it.
         call("wheel", "unpack", "-d", folder / "unpacked", wheel)
         (core,) = folder.rglob("_core.abi3.so")

@@ -7,13 +7,16 @@ import os
 import signal
 import struct
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .._model.command import Command
 from .._model.maps import Variables
 from . import environment, fds
 from .identity import Identity
 from .native import KEEPER_PATH, lib, pack
+
+if TYPE_CHECKING:
+    from .process import Process
 
 _RECORD = struct.Struct("2I")
 _MOVE = struct.Struct("3i")
@@ -48,7 +51,7 @@ class Report(NamedTuple):
 # Says what went wrong and names the file at fault, or gives None for a step that is not its own.
 Explainer: TypeAlias = Callable[[Report, "Plan"], tuple[str, str | bytes] | None]
 # Gets a message from the keeper, and takes over the descriptor that came with it.
-Listener: TypeAlias = Callable[[bytes, fds.Fd | None], object]
+Listener: TypeAlias = Callable[["Process", bytes, fds.Fd | None], object]
 
 
 class Plan:

@@ -115,7 +115,7 @@ class RemoteProcess(Process):
     def _receive(self, packet: bytes, attached: fds.Fd | None) -> None:
         kind = int.from_bytes(packet[:4], sys.byteorder)
         if kind in self._listeners:
-            self._listeners[kind](packet, attached)
+            self._listeners[kind](self, packet, attached)
             return
         if kind == lib.AC_STARTED and self._wants_pidfd and self.pidfd is None:
             self.pidfd = attached

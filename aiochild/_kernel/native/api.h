@@ -17,4 +17,6 @@
 
 #include "api/sandbox.h"
 
+#include "api/supervisor.h"
+
 #include "api/server.h"

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
 KEEPER = "aiochild-keeper"
+SUPERVISOR = "aiochild-supervisor"
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 _COMMON = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-fPIC", f"-I{SOURCES}"]
@@ -49,12 +52,42 @@ class Compiler:
             for source in _sources(program)
         ]
 
-    def keeper(self, child_objects: Sequence[Path]) -> Path:
-        macros = self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
-        # Static even with a libc: its environment is the child's plan, which no loader may read.
-        link = ["-static", "-nostdlib"] if "#define AC_TRAMPOLINE 1" in macros else ["-static"]
+    @functools.cached_property
+    def _macros(self) -> str:
+        return self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
+
+    @functools.cached_property
+    def _keeper_objects(self) -> list[Path]:
         # Compiled apart from the link: given -nostdlib, zig hides libc's headers too.
-        return self.build(KEEPER, *self._without_libc("keeper"), *child_objects, *link, "-s")
+        return self._without_libc("keeper")
+
+    def keeper(self, child_objects: Sequence[Path]) -> Path:
+        # Static even with a libc: its environment is the child's plan, which no loader may read.
+        link = ["-static", *(["-nostdlib"] if "#define AC_TRAMPOLINE 1" in self._macros else [])]
+        return self.build(KEEPER, *self._keeper_objects, *child_objects, *link, "-s")
+
+    def supervisor(self, child_objects: Sequence[Path]) -> Path | None:
+        """The keeper again, with a static libc and the supervisor. None where it cannot be built.
+
+        `STATIC_CC` names the compiler for this part, if `CC` has no static libc.
+        """
+        if "#define AC_CAN_FILTER 1" not in self._macros:
+            return None
+        compiler = Compiler(self.folder, shlex.split(os.environ.get("STATIC_CC", "")))
+        (trial := self.folder / "trial.c").write_text("int main(void) { return 0; }\n")
+        try:
+            compiler.build("trial", trial, "-static")
+        except subprocess.CalledProcessError:
+            print("no static libc (glibc-static), so no sandbox supervisor", file=sys.stderr)
+            return None
+        parts = self.supervisor_parts(child_objects)
+        return compiler.build(SUPERVISOR, *parts, "-static", "-Wl,--gc-sections", "-s")
+
+    def supervisor_parts(self, child_objects: Sequence[Path]) -> list[str | Path]:
+        """What a compiler is given for the supervisor's program, however that is linked."""
+        keeper = [each for each in self._keeper_objects if each.name != "keeper-plain.o"]
+        flags = ["-fstack-protector-strong", "-pthread"]
+        return [*_sources("supervisor"), *keeper, *child_objects, *flags]
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
         """Links the parent's side and the child's with the given sources."""

@@ -25,7 +25,8 @@ class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
         self._folder = tempfile.TemporaryDirectory()
         compiler = tools["Compiler"](Path(self._folder.name))
         objects = compiler.child_objects()
-        for product in (compiler.extension(objects), compiler.keeper(objects)):
+        programs = compiler.keeper(objects), compiler.supervisor(objects)
+        for product in filter(None, (compiler.extension(objects), *programs)):
             if version == "editable":
                 # Replace, never overwrite: a running process may have the old file mapped.
                 staged = Path(shutil.copy(product, native / f"{product.name}.new"))

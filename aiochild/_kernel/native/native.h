@@ -79,6 +79,10 @@ void ac_enter_sandbox(struct ac_block *block);
 int ac_enter_namespaces(struct ac_block *block);
 int ac_try_namespaces(void);
 
+/* supervised.c */
+long ac_install_with_listener(const void *program);
+void ac_submit_to_supervisor(struct ac_block *block, const void *program);
+
 #pragma GCC visibility pop
 
 static inline long ac_check(struct ac_block *block, int step, long result, int index)

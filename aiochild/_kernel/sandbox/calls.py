@@ -62,6 +62,8 @@ _OLDER = {
     "sendmmsg": (307, 269),
     "sendmsg": (46, 211),
     "sendto": (44, 206),
+    "setns": (308, 268),
+    "setpgid": (109, 154),
     "setsockopt": (54, 208),
     "setxattr": (188, 5),
     "shmat": (30, 196),
@@ -110,6 +112,19 @@ _FIRST_NEWER = 424
 # The filter answers ENOSYS above this, which is `file_setattr` of Linux 6.17. Before you raise it,
 # read what each added call can change without Landlock's being asked.
 _LAST_REVIEWED = 469
+
+# The calls that the filter either refuses or hands to the supervisor, by their kind
+METADATA = (
+    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
+    *("utime", "utimes", "futimesat", "utimensat", "file_setattr"),
+    *("setxattr", "lsetxattr", "fsetxattr", "setxattrat"),
+    *("removexattr", "lremovexattr", "fremovexattr", "removexattrat"),
+)
+# name: which argument is the signal
+SIGNALS = {
+    **dict.fromkeys(("kill", "tkill", "rt_sigqueueinfo", "pidfd_send_signal"), 1),
+    **dict.fromkeys(("tgkill", "rt_tgsigqueueinfo"), 2),
+}
 
 
 class Cpu(NamedTuple):

@@ -34,17 +34,6 @@ _IPC_CALLS = (
     *("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"),
     *("msgget", "msgsnd", "msgrcv", "msgctl", "mq_open", "mq_unlink"),
 )
-_METADATA_CALLS = (
-    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
-    *("utime", "utimes", "futimesat", "utimensat", "file_setattr"),
-    *("setxattr", "lsetxattr", "fsetxattr", "setxattrat"),
-    *("removexattr", "lremovexattr", "fremovexattr", "removexattrat"),
-)
-# name: which argument is the signal
-_SIGNAL_CALLS = {
-    **dict.fromkeys(("kill", "tkill", "rt_sigqueueinfo", "pidfd_send_signal"), 1),
-    **dict.fromkeys(("tgkill", "rt_tgsigqueueinfo"), 2),
-}
 
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
 _SOCK_STREAM, _SOCK_SEQPACKET, _SOCKET_TYPE = 1, 5, 0xF
@@ -103,6 +92,8 @@ def _compile(
     if guards_truncation:
         rows += _truncation()
     rows += supervisors
+    if guards_truncation:
+        rows.append(Rule("truncate", _DENIED))
     if Gap.METADATA in gaps:
         rows += _metadata()
     if Gap.SIGNALS in gaps:
@@ -126,7 +117,6 @@ def _always() -> Iterator[Rule]:
 
 def _truncation() -> Iterator[Rule]:
     """Before Linux 6.2, Landlock checks truncation only as part of an open for writing."""
-    yield Rule("truncate", _DENIED)
     yield Rule("openat2", _MISSING)  # Its flags lie behind a pointer.
     for call, flags in (("open", 1), ("openat", 2)):
         for mode in (os.O_RDONLY, 3):  # 3 neither reads nor writes.
@@ -134,13 +124,13 @@ def _truncation() -> Iterator[Rule]:
 
 
 def _metadata() -> Iterator[Rule]:
-    yield from (Rule(call, _NOT_PERMITTED) for call in _METADATA_CALLS)
+    yield from (Rule(call, _NOT_PERMITTED) for call in calls.METADATA)
     for request in (_FS_IOC_SETFLAGS, _FS_IOC_FSSETXATTR):
         yield Rule("ioctl", _NOT_PERMITTED, Arg(1, request))
 
 
 def _signals() -> Iterator[Rule]:
-    for call, position in _SIGNAL_CALLS.items():
+    for call, position in calls.SIGNALS.items():
         yield Rule(call, _NOT_PERMITTED, Arg(position, 0, equal=False))
     for command in (_F_SETOWN, _F_SETOWN_EX):  # A descriptor signals its owner.
         yield Rule("fcntl", _NOT_PERMITTED, Arg(1, command))

@@ -14,6 +14,7 @@ from ..native import lib, pack
 from ..plan import Plan
 from .paths import is_within, parents
 from .policy import DEVICES, SHARED_MEMORY, TERMINALS, Gap, Policy
+from .supervision import served_folders
 
 # Rights over files
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1 << 0, 1 << 1, 1 << 2, 1 << 3
@@ -82,10 +83,10 @@ def _holes(policy: Policy) -> tuple[Sequence[bytes], Sequence[bytes]]:
 
 def grants(policy: Policy) -> Iterator[Grant]:
     unreadable, unlistable = _holes(policy)
-    unchangeable = () if policy.isolation == "namespaces" else policy.exceptions
+    served = served_folders(policy)
     for path in policy.write:
         yield Grant(path, _READ)  # The supervisor guards what is hidden within `write`.
-        yield from _around(path, _CHANGE, unchangeable)
+        yield Grant(path, _RESOLVE_UNIX if path in served else _CHANGE)
     for path in (b"/",) if policy.read is None else policy.read:
         yield from _around(path, _READ_CONTENTS, unreadable)
         yield from _around(path, _READ_DIR, unlistable)

@@ -153,14 +153,18 @@ static long drop_capabilities(uint32_t kept, int shares_memory)
     return excess ? RAW(SYS_capset, header, sets) : 0;
 }
 
-static long install_filter(const void *instructions)
+static void install_filter(struct ac_block *block)
 {
     enum { FILTER_MODE = 2, INSTRUCTION_SIZE = 8 };
+    const void *instructions = ac_record(block, AC_RECORD_FILTER);
     struct {
         uint16_t count;
         const void *instructions;
     } program = {(uint16_t)(ac_body_size(instructions) / INSTRUCTION_SIZE), instructions};
-    return RAW(SYS_prctl, PR_SET_SECCOMP, FILTER_MODE, &program);
+    if (ac_record(block, AC_RECORD_SUPERVISOR))
+        ac_submit_to_supervisor(block, &program);
+    else
+        ac_check(block, AC_STEP_FILTER, RAW(SYS_prctl, PR_SET_SECCOMP, FILTER_MODE, &program), 0);
 }
 
 /* The last step of the set-up, which it would otherwise hinder. It confines one thread. */
@@ -171,5 +175,5 @@ void ac_enter_sandbox(struct ac_block *block)
     ac_check(block, AC_STEP_PRIVILEGES, drop_capabilities(sandbox->capabilities, block->sharing), 0);
     ac_check(block, AC_STEP_LANDLOCK, RAW(RESTRICT_SELF, sandbox->ruleset_fd, 0), 0);
     RAW(SYS_close, sandbox->ruleset_fd);
-    ac_check(block, AC_STEP_FILTER, install_filter(ac_record(block, AC_RECORD_FILTER)), 0);
+    install_filter(block);
 }

@@ -168,3 +168,28 @@ int ac_probe_namespaces(const char *keeper)
     ac_close_all(ends, 2);
     return pid < 0 ? (int)pid : found;
 }
+
+static int try_listener(void *unused)
+{
+    (void)unused;
+    const uint32_t allow_all[2] = {0x06, 0x7FFF0000}; /* one instruction */
+    const struct {
+        uint16_t count;
+        const void *instructions;
+    } program = {1, allow_all};
+    long result = RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1);
+    if (result == 0)
+        result = ac_install_with_listener(&program);
+    return result < 0 ? (int)-result : 0;
+}
+
+/* A process can have one listener among all its filters, and only a trial shows if it has one. */
+int ac_probe_listener(void)
+{
+    struct ac_block *block = ac_block_new(0);
+    if (!block)
+        return -ENOMEM;
+    int status = reap(ac_clone(block, try_listener, AC_CLONE, WAITED_FOR, NULL));
+    ac_block_free(block);
+    return status < 0 ? status : WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
+}

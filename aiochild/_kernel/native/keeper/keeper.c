@@ -25,6 +25,7 @@ static int report_fd = -1, child_fd = -1;
 static void begin_duties(struct ac_block *block)
 {
     ac_folders_make(block);
+    ac_supervisor_prepare(block);
     ac_limits_begin(block);
 }
 
@@ -314,6 +315,7 @@ static void start(struct ac_block *block)
     RAW(SYS_setpgid, 0, 0);
     ac_limits_child_made();
     close_unwatched();
+    ac_supervisor_start(block);
     child_fd = (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
     if (tethered) { /* for when we are killed too */
         int tether[2];
@@ -365,16 +367,3 @@ int main(int argc, char **argv)
             ac_limits_enforce();
     }
 }
-
-#if AC_TRAMPOLINE
-__attribute__((used)) static void enter(long *stack)
-{
-    ac_exit_now(main((int)stack[0], (char **)(stack + 1)));
-}
-
-#ifdef __x86_64__
-__asm__(".text\n.globl _start\n_start: xor %ebp, %ebp\nmov %rsp, %rdi\ncall enter\n");
-#else
-__asm__(".text\n.globl _start\n_start: mov x29, xzr\nmov x0, sp\nbl enter\n");
-#endif
-#endif

@@ -68,6 +68,11 @@ void ac_folders_remove(void);
 /* The bytes in the tree's own /dev/shm, or 0 if it has none. Update the members first. */
 int64_t ac_shared_memory_size(void);
 
+/* ---- supervisor/start.c, or plain.c in the build that has no supervisor ---- */
+
+void ac_supervisor_prepare(struct ac_block *block);
+void ac_supervisor_start(struct ac_block *block);
+
 /* ---- tree.c ---- */
 
 void ac_signal_descendants(int signal);
