@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from .._kernel import fds
-from . import arguments, inheritance
+from . import arguments
 from .exits import Failure, leave
 from .output import complain
 
@@ -18,12 +20,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code, or dies of the signal that ended the work."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignored, it would cost us exit statuses.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit statuses are lost.
     try:
-        fds.plug_closed_streams()  # for good: no child inherits a plug
-        inheritance.restore_locale()
-        options = arguments.parse(argv)
-        status = import_module(f"{__name__}.{options.subcommand}").main(options)
+        fds.plug_closed_streams()  # They are close-on-exec, so a child finds them closed too.
+        _restore_locale()
+        flags = arguments.parse(argv)
+        status = import_module(f"{__name__}.{flags.subcommand}").main(flags)
     except BrokenPipeError:
         status = -signal.SIGPIPE
     except (Failure, OSError) as error:
@@ -31,3 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(str(failure))
         return failure.code
     return leave(status)
+
+
+def _restore_locale() -> None:
+    """Undoes the LC_CTYPE that Python exports in the C locale, which children would inherit."""
+    with suppress(OSError), open("/proc/self/environ", "rb") as file:
+        original = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+        if b"LC_CTYPE" in original:
+            os.environb[b"LC_CTYPE"] = original[b"LC_CTYPE"]
+        else:
+            os.environb.pop(b"LC_CTYPE", None)

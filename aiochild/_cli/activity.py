@@ -15,7 +15,11 @@ from .output import STDERR, STDOUT, has_room, is_closed, streams_are_joined
 
 
 class Activity:
-    """A terminal stays the command's own, and we watch it. The engine relays anything else."""
+    """Chooses the command's `routes`, and reports its writes to a terminal.
+
+    A pipe or a file is relayed by the engine, which then sees the output itself. A terminal must
+    stay the command's own, so this class watches it, as one more output for `Deadlines`.
+    """
 
     on_output: Callable[[], object] | None = None
     routes = Routes(INHERIT, INHERIT, INHERIT)
@@ -33,25 +37,26 @@ class Activity:
             errors = JOINED if output and streams_are_joined() else self._route(STDERR)
             self.routes = Routes(INHERIT, output, errors)
         if self._terminals:
-            self._glance()
+            self._poll_terminals()
 
     def _route(self, fd: int) -> Route:
         if is_closed(fd):
             return INHERIT
         if not os.isatty(fd):
             return as_relay(fd, INHERIT)
-        # Each write to a terminal wakes those who wait to write, which is an edge.
+        # The kernel wakes a terminal's other writers after each write, which edge-triggered
+        # epoll reports though the terminal was writable all along.
         self._writes.register(fd, select.EPOLLOUT | select.EPOLLET)
         self._terminals.append(fd)
         return INHERIT
 
-    def _glance(self) -> None:
+    def _poll_terminals(self) -> None:
         if not self.is_silent():
             self.note()
-        self._timer = self._scope.loop.later(self._interval, self._glance, self._scope)
+        self._timer = self._scope.loop.later(self._interval, self._poll_terminals, self._scope)
 
     def is_silent(self) -> bool:
-        """Waiting for a terminal is not silence."""
+        """False after a write, and while a terminal is too full to take one."""
         return not self._writes.poll(0) and all(map(has_room, self._terminals))
 
     def note(self) -> None:

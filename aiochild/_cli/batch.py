@@ -1,4 +1,4 @@
-"""`aiochild batch`."""
+"""`aiochild batch`: a job for each line of the input."""
 
 from __future__ import annotations
 
@@ -18,60 +18,66 @@ from .._loops.blocking import BlockingLoop
 from .._loops.scope import Scope
 from .._model.command import Command, shell
 from .._model.options import CommandOptions
-from . import batchfile, inheritance
+from . import batchfile, signals
 from .batchfile import Entry
-from .confinement import confinement
-from .exits import ENDING, Failure, features_or_fail, leave
-from .inbox import Inbox
-from .printer import Printer
+from .exits import Failure, features_or_fail, leave
+from .options import command_options, deadlines
+from .output import Printer
 from .report import Report
-from .units import finite
+from .signals import ENDING, Inbox
 
-_PLACE = "{}"
-_LAST_CALL = 1.0  # for each write after a signal: our reader may be stuck
+_PLACEHOLDER = "{}"
+_LONGEST_WRITE_AFTER_A_SIGNAL = 1.0  # Our reader may be stuck, and must not keep us from dying.
 
 
-def main(options: Namespace) -> int:
-    settings = confinement(options)
-    settings["contain"] = "tree" if features_or_fail().tree or "limits" in settings else "group"
-    if options.file is None and os.isatty(0):
-        what = "arguments" if options.template else "commands"
+def main(flags: Namespace) -> int:
+    has_tree = features_or_fail().tree
+    options = command_options(flags)
+    options["contain"] = "tree" if has_tree else "auto"
+    try:
+        flags.jobs = check_limit("-j", flags.jobs)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    if flags.file is None and os.isatty(0):
+        what = "arguments" if flags.template else "commands"
         raise Failure(f"name a file of {what}, pipe them in, or give - to type them")
-    entries = batchfile.load(options.file, are_commands=not options.template, nul=options.nul)
+    entries = batchfile.load(flags.file, are_commands=not flags.template, nul=flags.nul)
     gc.freeze()  # The collector need not walk the modules and the input again and again.
-    loop = BlockingLoop(awaits_callbacks=True)  # Those of --tag await only the printer.
-    return loop.run(Batch(loop, entries, options, settings).until_done())
+    loop = BlockingLoop(awaits_callbacks=True)  # The callbacks of --tag await the printer.
+    return loop.run(Batch(loop, entries, flags, options).until_done())
 
 
 class Batch:
-    _signal: int | None = None
+    """Runs the jobs, and reports each as it ends."""
+
+    _signal: int | None = None  # the first that told us to stop
 
     def __init__(
-        self, loop: BlockingLoop, entries: list[Entry], options: Namespace, settings: CommandOptions
+        self, loop: BlockingLoop, entries: list[Entry], flags: Namespace, options: CommandOptions
     ) -> None:
         self._loop = loop
         self._burst = Burst()
         self._entries = entries
+        self._flags = flags
         self._options = options
-        self._settings = settings
-        self._inbox = Inbox(Scope(loop), ENDING - inheritance.ignored_signals())
+        self._inbox = Inbox(Scope(loop), ENDING - signals.ignored())
         self._printer = Printer(Scope(loop))
-        self._template = list(options.template)
-        if self._template and not any(_PLACE in word for word in self._template):
-            self._template.append(_PLACE)
-        self._is_live = options.tag and not options.keep_order
-        self._report = Report(len(entries), self._printer, options)
+        self._template = list(flags.template)
+        if self._template and not any(_PLACEHOLDER in word for word in self._template):
+            self._template.append(_PLACEHOLDER)
+        self._is_live = flags.tag and not flags.keep_order
+        self._report = Report(len(entries), self._printer, flags)
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
-        options, report = self._options, self._report
+        flags, report = self._flags, self._report
         jobs = Jobs(
             self._commands(),
-            limit=check_limit("-j", options.jobs),
-            ordered=options.keep_order,
-            retries=options.retries,
-            fail_fast=options.fail_fast,
-            options={"timeout": finite(options.timeout)},
+            limit=flags.jobs,
+            ordered=flags.keep_order,
+            retries=flags.retries,
+            fail_fast=flags.fail_fast,
+            options=deadlines(flags),
             loop=self._loop,
         )
         Scope(self._loop).start(partial(self._obey_signals, jobs))
@@ -93,7 +99,7 @@ class Batch:
                 continue
             if self._signal is None:
                 self._signal = info.si_signo
-                self._printer.lose_patience(_LAST_CALL)
+                self._printer.limit_waits(_LONGEST_WRITE_AFTER_A_SIGNAL)
                 jobs.call_off()
             elif info.si_signo == signal.SIGINT:  # A second Ctrl-C skips the grace.
                 leave(-signal.SIGINT)  # The jobs die with us.
@@ -102,14 +108,14 @@ class Batch:
         for entry in self._entries:
             if self._template:
                 argument = os.fsdecode(entry.text)
-                argv = [word.replace(_PLACE, argument) for word in self._template]
-                command = Command(argv, **self._settings)
+                argv = [word.replace(_PLACEHOLDER, argument) for word in self._template]
+                command = Command(argv, **self._options)
             else:
-                command = shell(entry.text, **self._settings)
-            yield Job(command, **self._live(entry)) if self._is_live else command
+                command = shell(entry.text, **self._options)
+            yield Job(command, **self._tagging_options(entry)) if self._is_live else command
 
-    def _live(self, entry: Entry) -> dict[str, Any]:
-        """A list passes the output through us without keeping it."""
+    def _tagging_options(self, entry: Entry) -> dict[str, Any]:
+        """A list of targets has the engine read the output for the callbacks, and keep none."""
         return {
             "stdout": [DEVNULL],
             "stderr": [DEVNULL],

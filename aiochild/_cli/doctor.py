@@ -1,4 +1,4 @@
-"""`aiochild doctor`."""
+"""`aiochild doctor`: what `features()` finds, and what each missing feature costs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import platform
 import textwrap
 from argparse import Namespace
 
+from .._kernel.sandbox import isolation
 from .arguments import version
 from .exits import features_or_fail
 from .output import STDOUT, line, write
@@ -60,10 +61,18 @@ _FEATURES = {
         "seccomp filters, and x86-64 or aarch64.",
     ),
 }
+_ISOLATIONS = {
+    "namespaces": "the kernel alone enforces a sandbox, and every field of it works",
+    "supervisor": "a supervisor process makes the calls that Landlock cannot judge. "
+    "Every field of a sandbox works but private",
+    "strict": "the calls that Landlock cannot judge are refused. Nothing more gets out, but "
+    "fewer programs work, and some fields of a sandbox are refused",
+    None: "there is no sandbox here",
+}
 _WIDTH = 100
 
 
-def main(options: Namespace) -> int:
+def main(flags: Namespace) -> int:
     found = features_or_fail()
     python = f"Python {platform.python_version()}"
     lines = [f"aiochild {version()}, {python}, Linux {platform.release()} {platform.machine()}", ""]
@@ -71,10 +80,14 @@ def main(options: Namespace) -> int:
     lines += _row("backend", found.backend, forced + _BACKENDS[found.backend])
     for name, (gain, cost) in _FEATURES.items():
         lines += _row(name, "yes", gain) if getattr(found, name) else _row(name, "no", cost)
+    lines += _row("isolation", found.isolation or "none", _ISOLATIONS[found.isolation])
+    if found.isolation is not None:
+        for better, obstacle in isolation.obstacles().items():
+            lines += _row("", "", f"not {better}, because {obstacle}")
     write(STDOUT, b"".join(map(line, lines)))
     return 0
 
 
 def _row(name: str, value: str, text: str) -> list[str]:
-    head = f"{name:<21}{value:<8}"
+    head = f"{name:<21}{value:<12}"
     return textwrap.wrap(text, _WIDTH, initial_indent=head, subsequent_indent=" " * len(head))

@@ -1,4 +1,4 @@
-"""How the command ends. The codes are those of GNU timeout."""
+"""How aiochild itself ends. The codes from 124 up are those of GNU timeout."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ import signal
 
 from .._kernel.features import Features, features
 
+LEFTOVERS_STOPPED = 123
 TIMED_OUT = 124
 OUR_FAILURE = 125
 CANNOT_EXECUTE = 126
 NOT_FOUND = 127
 KILLED = 128 + signal.SIGKILL
 
-ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-
 
 class Failure(Exception):
-    """Ends the command with a one-line message."""
+    """Ends aiochild with a one-line message and an exit code."""
 
     def __init__(self, message: str, code: int = OUR_FAILURE) -> None:
         super().__init__(message)
@@ -36,12 +35,12 @@ def explain(error: OSError) -> str:
 def features_or_fail() -> Features:
     try:
         return features()
-    except ValueError as error:  # a misspelt AIOCHILD_BACKEND
+    except ValueError as error:  # a misspelt AIOCHILD_BACKEND or AIOCHILD_ISOLATION
         raise Failure(str(error)) from None
 
 
 def as_exit_code(status: int) -> int:
-    """As a shell shows it."""
+    """A return code as a shell shows it: 128+n for signal n."""
     return 128 - status if status < 0 else int(status)
 
 
@@ -53,7 +52,7 @@ def leave(status: int) -> int:
     if status >= 0:
         return int(status)
     number = -status
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the child's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would overwrite the child's.
     if number in signal.valid_signals():  # libc keeps a few for itself
         if number != signal.SIGKILL:
             signal.signal(number, signal.SIG_DFL)

@@ -1,12 +1,11 @@
-"""Starts the command of `run` as a shell would have: same descriptors, signals and group."""
+"""Starts the command of `run` as a shell would have: as if aiochild were not in between."""
 
 from __future__ import annotations
 
 import errno
-import math
-import resource
-import signal
-from argparse import ArgumentTypeError, Namespace
+import os
+import shutil
+from argparse import ArgumentTypeError
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -15,36 +14,8 @@ from .._io.routes import Routes
 from .._kernel.plan import Plan
 from .._loops.scope import Scope
 from .._model.command import Command
-from . import inheritance, units
-from .confinement import MOST_MEMORY, confinement
+from . import signals, units
 from .exits import CANNOT_EXECUTE, NOT_FOUND, Failure, explain
-
-# The kernel turns CPU seconds into nanoseconds, in 64 bits.
-_MOST_CPU = 2**32
-
-
-def command_for(argv: list[str], options: Namespace) -> Command:
-    limits = {}
-    if options.cpu < _MOST_CPU:
-        seconds = math.ceil(options.cpu)  # SIGXCPU, and a second later SIGKILL
-        limits[resource.RLIMIT_CPU] = _within(resource.RLIMIT_CPU, seconds, seconds + 1)
-    if options.memory < MOST_MEMORY:
-        size = math.ceil(options.memory)
-        limits[resource.RLIMIT_AS] = _within(resource.RLIMIT_AS, size, size)
-    return Command(
-        argv,
-        contain="tree",
-        stop_signal=options.signal or signal.SIGTERM,
-        grace=options.grace,
-        rlimits=limits,
-        pass_fds=inheritance.extra_descriptors(),
-    ).replace(**confinement(options))
-
-
-def _within(which: int, soft: int, hard: int) -> tuple[int, int]:
-    """A stricter limit that we are under already stays."""
-    our_soft, our_hard = (limit % 2**64 for limit in resource.getrlimit(which))
-    return min(soft, our_soft), min(hard, our_hard)
 
 
 async def launch(
@@ -56,18 +27,17 @@ async def launch(
     *,
     share_group: bool,
 ) -> Started:
+    """`mask` is the signal mask that we began with, and `chosen_signal` that of `-s`."""
     plan = Plan(command)
     plan.contain_as("tree", new_group=not share_group)
     # A script's `&` ignores SIGINT, which would leave `-s INT` with no effect.
-    plan.inherit_signals(mask=mask, ignored=inheritance.ignored_signals() - {chosen_signal})
+    plan.inherit_signals(mask=mask, ignored=signals.ignored() - {chosen_signal})
     return await start(scope, plan, routes, confirm=False)
 
 
 def as_script(argv: list[str], error: OSError) -> list[str] | None:
     """As `execvp` does, hands an executable file with no #! line to the shell."""
     if error.errno == errno.ENOEXEC:
-        import shutil
-
         path = shutil.which(argv[0])
         with open(path or argv[0], "rb") as file:
             if b"\0" not in file.readline(256):
@@ -75,13 +45,24 @@ def as_script(argv: list[str], error: OSError) -> list[str] | None:
     return None
 
 
-def start_failure(error: OSError, is_the_programs: bool) -> Failure:
-    if not is_the_programs:
+def start_failure(error: OSError, program_is_at_fault: bool) -> Failure:
+    if not program_is_at_fault:
         return Failure.of(error)
     if error.errno != errno.ENOENT:
         return Failure(explain(error), CANNOT_EXECUTE)
     hint = ""
-    with suppress(ArgumentTypeError):  # GNU timeout takes it with no flag.
+    with suppress(ArgumentTypeError):  # GNU timeout takes a duration in the place of our command.
         units.duration(str(error.filename))
         hint = f"; for a time limit, write -t {error.filename}"
     return Failure(explain(error) + hint, NOT_FOUND)
+
+
+def extra_descriptors() -> list[int]:
+    """The descriptors of `3<file`, `<(...)` or make's job server. Our own are close-on-exec."""
+    found = []
+    with suppress(FileNotFoundError):  # The keeper has the better message for a missing /proc.
+        for fd in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # the listing's own
+                if fd > 2 and os.get_inheritable(fd):
+                    found.append(fd)
+    return found

@@ -15,29 +15,30 @@ from .._loops.scope import Scope
 from .._model.result import FinishedJob
 from .batchfile import Entry
 from .exits import Failure, explain
-from .output import STDERR, STDOUT, is_closed, is_pipe, line
-from .printer import Printer
-from .summary import LIMIT_FLAGS, describe, json_line
+from .output import STDERR, STDOUT, Printer, is_closed, is_pipe, line
+from .summary import denials, describe, json_line, record_of
 
 if TYPE_CHECKING:
     from .progress import Bar
 
 _ERASE_LINE = b"\r\x1b[K"
-_REDRAW = 0.1
-_COMMAND_SIZE = 200
+_REDRAW_INTERVAL = 0.1
+_LONGEST_COMMAND_SHOWN = 200
 _FAILURES_LISTED = 20
 _CONTROL = re.compile(rb"[\0-\x1f\x7f]")
 _TAGGED_AT_ONCE = 4096  # bytes of output, which a long tag on short lines multiplies
 
 
 class Report:
-    _done = _failed = 0
-    _bar_is_drawn = _is_in_a_job = False
+    """Prints each finished job, the progress bar between them, and the summary."""
 
-    def __init__(self, total: int, printer: Printer, options: Namespace) -> None:
+    _done = _failed = 0
+    _bar_is_drawn = _is_printing_a_job = False
+
+    def __init__(self, total: int, printer: Printer, flags: Namespace) -> None:
         self._total = total
         self._printer = printer
-        self._options = options
+        self._flags = flags
         self._began = time.monotonic()
         self._failures: list[str] = []
         self._has_stderr = not is_closed(STDERR)
@@ -48,28 +49,29 @@ class Report:
 
     async def job(self, entry: Entry, job: FinishedJob) -> None:
         self._done += 1
-        script = os.fsencode(str(job.command)) if self._options.template else entry.text
+        script = os.fsencode(str(job.command)) if self._flags.template else entry.text
         command, outcome, result = _shorten(script), _outcome(job), job.result
         if job.error is not None:
             self._failed += 1
             if len(self._failures) < _FAILURES_LISTED:
                 self._failures.append(f"  line {entry.line}, {outcome}: {command}")
-        self._is_in_a_job = True
-        if self._options.json:
+        self._is_printing_a_job = True
+        if self._flags.json:
             await self._write(STDOUT, _as_json(entry, script, job))
-            if result and (result.truncated or result.stopped_by in LIMIT_FLAGS):  # No key says so.
-                await self._say(f"aiochild: line {entry.line}, {outcome}: {command}")
         else:
-            took = "" if result is None else f" ({result.duration:.2f} s)"
-            await self._say(f"[{self._done}/{self._total}] {outcome}{took}: {command}")
+            if job.error is not None or not self._flags.quiet:
+                took = "" if result is None else f" ({result.duration:.2f} s)"
+                heading = f"[{self._done}/{self._total}] {outcome}{took}: {command}"
+                refused = [] if result is None else denials(result)
+                await self._say(heading, *(f"  {denial}" for denial in refused))
             if result is not None and result.stdout:
                 await self._output(STDOUT, entry, result.stdout)
             if result is not None and result.stderr:
                 await self._output(STDERR, entry, result.stderr)
-        self._is_in_a_job = False
+        self._is_printing_a_job = False
 
     async def _output(self, fd: int, entry: Entry, data: bytes) -> None:
-        if self._options.tag:
+        if self._flags.tag:
             start = 0
             while start < len(data):
                 end = data.find(b"\n", start + _TAGGED_AT_ONCE) + 1 or len(data)
@@ -81,11 +83,13 @@ class Report:
                 await self._write(fd, b"\n")
 
     async def tagged_line(self, fd: int, entry: Entry, text: bytes) -> None:
-        """`text` has no final newline, but may have others."""
+        """Prints each line of `text`, which has no final newline, after the job's name."""
         tag = _CONTROL.sub(lambda match: repr(match[0])[2:-1].encode(), entry.text) + b"\t"
         await self._write(fd, tag + text.replace(b"\n", b"\n" + tag) + b"\n")
 
     async def summary(self) -> None:
+        if self._flags.quiet:
+            return
         counts = [f"{self._done - self._failed} ok", f"{self._failed} failed"]
         if unfinished := self._total - self._done:
             counts.append(f"{unfinished} stopped or not started")
@@ -109,7 +113,7 @@ class Report:
 
     @asynccontextmanager
     async def showing_progress(self, scope: Scope) -> AsyncIterator[None]:
-        if (bar := _bar_for(self._total)) is None:
+        if self._flags.quiet or (bar := _bar_for(self._total)) is None:
             yield
             return
         drawing = scope.start(partial(self._keep_drawing, scope, bar))
@@ -123,11 +127,11 @@ class Report:
     async def _keep_drawing(self, scope: Scope, bar: Bar) -> None:
         with suppress(Failure, OSError):  # The terminal has hung up.
             while True:
-                if not self._is_in_a_job and not _in_background():
+                if not self._is_printing_a_job and not _in_background():
                     drawn = bar.render(self._done, self._failed, time.monotonic() - self._began)
                     self._bar_is_drawn = True
                     await self._printer.write(STDERR, _ERASE_LINE + drawn)
-                await scope.sleep(_REDRAW)
+                await scope.sleep(_REDRAW_INTERVAL)
 
     async def _erase_bar(self) -> None:
         if self._bar_is_drawn:
@@ -155,7 +159,7 @@ def _in_background() -> bool:
 
 def _shorten(script: bytes) -> str:
     text = script.decode(errors="backslashreplace")
-    return text if len(text) <= _COMMAND_SIZE else text[:_COMMAND_SIZE] + "..."
+    return text if len(text) <= _LONGEST_COMMAND_SHOWN else text[:_LONGEST_COMMAND_SHOWN] + "..."
 
 
 def _outcome(job: FinishedJob) -> str:
@@ -169,16 +173,8 @@ def _outcome(job: FinishedJob) -> str:
 
 
 def _as_json(entry: Entry, script: bytes, job: FinishedJob) -> bytes:
-    result = job.result
-    return json_line(
-        {
-            "command": script,
-            "returncode": result.returncode if result else None,
-            "stdout": result.stdout if result else "",
-            "stderr": result.stderr if result else os.fsencode(f"{_outcome(job)}\n"),
-            "timed_out": result.timed_out if result else False,
-            "duration": round(result.duration, 6) if result else 0.0,
-            "line": entry.line,
-            "attempts": job.attempts,
-        }
-    )
+    record = record_of(job.result)
+    record.update(command=script, ok=job.error is None, line=entry.line, attempts=job.attempts)
+    if job.result is None:
+        record.update(stdout="", stderr=os.fsencode(f"{_outcome(job)}\n"))
+    return json_line(record)

@@ -1,4 +1,4 @@
-"""`aiochild run`."""
+"""`aiochild run`: one command, on our own terminal and streams."""
 
 from __future__ import annotations
 
@@ -14,26 +14,35 @@ from .._engine.settings import Settings
 from .._io.host_terminal import HostTerminal
 from .._loops.blocking import BlockingLoop
 from .._loops.scope import Scope
+from .._model.command import Command
 from .._model.result import Result
-from . import signals
+from . import signals, summary
 from .activity import Activity
-from .exits import ENDING, KILLED, TIMED_OUT, Failure, as_exit_code, features_or_fail, leave
-from .idle_shell import IdleShell
-from .inbox import Inbox
-from .launch import as_script, command_for, launch, start_failure
+from .exits import (
+    KILLED,
+    LEFTOVERS_STOPPED,
+    TIMED_OUT,
+    Failure,
+    as_exit_code,
+    features_or_fail,
+    leave,
+)
+from .launch import as_script, extra_descriptors, launch, start_failure
+from .options import command_options, deadlines
 from .output import STDOUT, complain, is_pipe
-from .summary import LIMIT_FLAGS, ReportFile, describe, statistics
+from .signals import ENDING, Inbox
+from .summary import LIMIT_FLAGS, ReportFile, describe
 from .suspension import Suspension
-from .units import finite, show_signal
+from .units import show_signal
 
-_LAST_CALL = 0.25  # for relayed output, between a signal and our death of it
+_TIME_TO_FLUSH = 0.25  # for relayed output, before we die of a signal
 
 
-def main(options: Namespace) -> int:
+def main(flags: Namespace) -> int:
     features_or_fail()
-    report = None if options.report is None else ReportFile(options.report, options.argv)
+    report = None if flags.report is None else ReportFile(flags.report, flags.argv)
     loop = BlockingLoop()
-    run = Run(loop, options)
+    run = Run(loop, flags)
     try:
         status = loop.run(run.until_done())
     except (Failure, OSError) as error:
@@ -46,31 +55,27 @@ def main(options: Namespace) -> int:
 
 
 class Run:
+    """One command, from its start to our exit status."""
+
     result: Result[Any] | None = None
 
     _phase: Phase | None = None  # whose signal has been announced
     _write_error: OSError | None = None
-    _was_asked_first = False  # A command that is stuck in its exec is killed outright.
+    _got_stop_signal = False  # It stays False for a command that is killed while stuck in its exec.
 
-    def __init__(self, loop: BlockingLoop, options: Namespace) -> None:
+    def __init__(self, loop: BlockingLoop, flags: Namespace) -> None:
         self._loop = loop
-        self._options = options
+        self._flags = flags
         self._inbox = Inbox(Scope(loop), signals.forwarded())
-        self._idle_shell = IdleShell(Scope(loop))
         # With a terminal the command stays in our group, as part of the shell's job.
         self._terminal = HostTerminal.find()
 
     async def until_done(self) -> int:
         """Returns the status to leave with."""
-        argv = self._options.argv
-        try:
-            if self._terminal is not None:
-                await self._idle_shell.start(signals.forwarded())
-            failure = await self._execute(argv)
-            if failure is not None and (script := as_script(argv, failure[0])):
-                failure = await self._execute(script)
-        finally:
-            await self._idle_shell.aclose()
+        argv = self._flags.argv
+        failure = await self._execute(argv)
+        if failure is not None and (script := as_script(argv, failure[0])):
+            failure = await self._execute(script)
         if failure is not None:
             raise start_failure(*failure)
         result = self.result
@@ -79,21 +84,22 @@ class Run:
             was_cut_off = result.timed_out or result.returncode is None or result.returncode < 0
             # In a pipeline, the modes may be the doing of a pager that reads our output.
             self._terminal.restore(modes=was_cut_off and not is_pipe(STDOUT))
-        self._tell(result)
+        self._print_outcome(result)
         return self._status(result)
 
     async def _execute(self, argv: list[str]) -> tuple[OSError, bool] | None:
         """Sets `result`, or returns why it could not start and whether the program is at fault."""
-        options, scope = self._options, Scope(self._loop)
-        limits = {"timeout": finite(options.timeout), "idle_timeout": finite(options.idle_timeout)}
-        execution = Execution(scope, Settings(limits))
-        activity = Activity(scope, options.idle_timeout)
+        flags, scope = self._flags, Scope(self._loop)
+        command = Command(argv, contain="tree", pass_fds=extra_descriptors())
+        command = command.replace(**command_options(flags))
+        execution = Execution(scope, Settings(deadlines(flags)))
+        activity = Activity(scope, flags.idle_timeout)
         started = await launch(
             scope,
-            command_for(argv, options),
+            command,
             activity.routes,
             self._inbox.original_mask,
-            options.signal,
+            flags.signal,
             share_group=self._terminal is not None,
         )
         child, stdio = started
@@ -101,7 +107,7 @@ class Run:
         child.observe(self._on_step)
         execution.add(started)
         execution.collect(started)
-        if options.idle_timeout < math.inf:
+        if flags.idle_timeout < math.inf:
             execution.deadlines.listen_to(activity)
         forwarding = scope.start(partial(self._forward_signals, scope, child, activity))
         try:
@@ -129,14 +135,14 @@ class Run:
     def _on_step(self, child: Lifecycle) -> None:
         if child.phase in (Phase.STOPPING, Phase.KILLING) and child.phase is not self._phase:
             self._phase = child.phase
-            self._was_asked_first |= child.has_settled() and not child.has_ended()
+            self._got_stop_signal |= child.has_settled() and not child.has_ended()
             is_polite = child.phase is Phase.STOPPING
             self._announce(child.command.stop_signal if is_polite else signal.SIGKILL, child)
 
     def _announce(self, number: int, child: Lifecycle) -> None:
-        if self._options.verbose:
+        if self._flags.verbose:
             whom = "what is left of command" if child.has_ended() else "command"
-            program = self._options.argv[0]
+            program = self._flags.argv[0]
             complain(f"sending signal {show_signal(number)} to {whom} {program!r}", wait=False)
 
     async def _forward_signals(self, scope: Scope, child: Lifecycle, activity: Activity) -> None:
@@ -147,34 +153,38 @@ class Run:
                     activity.note()
             elif not child.is_over:
                 suspension.note(info.si_signo)
-                if await signals.is_due(info, child, scope, self._idle_shell):
+                if await signals.needs_forwarding(info, child, scope):
                     if info.si_signo in ENDING:
                         self._announce(info.si_signo, child)
                     signals.send(child, info.si_signo)
-            elif info.si_signo in ENDING:  # It is meant for us: we may be stuck on a full stdout.
-                await scope.sleep(_LAST_CALL)
+            elif info.si_signo in ENDING:
+                # The command is gone, so the signal is for us. We may be stuck on a full stdout.
+                await scope.sleep(_TIME_TO_FLUSH)
                 leave(-info.si_signo)
 
-    def _tell(self, result: Result[Any]) -> None:
+    def _print_outcome(self, result: Result[Any]) -> None:
         if result.timed_out and result.truncated:
             complain("the time was up, so output that nobody had read was dropped", wait=False)
-        if self._options.stats:
-            complain(statistics(result), wait=not result.timed_out)
-        elif result.stopped_by in LIMIT_FLAGS:
-            complain(f"{self._options.argv[0]!r} {describe(result)}")
+        can_wait = not result.timed_out  # A stuck reader of stderr must not stretch the timeout.
+        for denial in summary.denials(result):
+            complain(denial, wait=can_wait)
+        if self._flags.stats:
+            complain(summary.statistics(result), wait=can_wait)
+        elif result.stopped_by in LIMIT_FLAGS or summary.has_lost_work(result):
+            complain(f"{self._flags.argv[0]!r} {describe(result)}")
 
     def _status(self, result: Result[Any]) -> int:
         status = result.returncode
         if result.stopped_by in LIMIT_FLAGS:
             return KILLED
         if result.timed_out:
-            if self._was_asked_first and status in (-signal.SIGKILL, None):
+            if self._got_stop_signal and status in (-signal.SIGKILL, None):
                 return KILLED
-            if self._options.preserve_status and self._was_asked_first and status is not None:
+            if self._flags.preserve_status and self._got_stop_signal and status is not None:
                 return as_exit_code(status)
             return TIMED_OUT
         if self._write_error is not None:
             raise Failure(f"cannot pass the output on: {self._write_error.strerror}")
         if status is None:
             raise Failure(f"`{result.command}` {describe(result)}")
-        return status
+        return LEFTOVERS_STOPPED if summary.has_lost_work(result) else status

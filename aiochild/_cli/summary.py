@@ -1,4 +1,4 @@
-"""How a command ended: in words, as `--stats` gives it, and as the JSON of `--report`."""
+"""How a command ended, in words and as JSON, for both `run` and `batch`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._model.result import Result, outcome_of
+from .._model.result import describe as describe_result
 from .exits import Failure, as_exit_code
 from .output import STDERR, STDOUT, is_closed, write
 from .units import show_size
@@ -16,18 +17,34 @@ LIMIT_FLAGS = {
     "memory": "--max-memory",
     "processes": "--max-processes",
     "cpu_time": "--max-cpu-time",
+    "disk": "--max-disk",
 }
+_VERBS = {"connect": "connect to"}
+_USAGE_KEYS = ("user_time", "system_time", "max_rss", "peak_memory")
 
 
 def describe(result: Result[Any]) -> str:
+    """What the command did, as the rest of a sentence, with the flag that bears on it."""
+    if has_lost_work(result):
+        return f"{describe_result(result)} (see --leftovers)"
     if not outcome_of(result).is_error and result.returncode is not None:
         return result.returncode.describe()
-    words = outcome_of(result).describe(result.returncode)
     flag = LIMIT_FLAGS.get(result.stopped_by or "")
-    return words if flag is None else f"{words} ({flag})"
+    return describe_result(result) + (f" ({flag})" if flag else "")
+
+
+def has_lost_work(result: Result[Any]) -> bool:
+    """Whether the command's only fault is that its leftovers had to be stopped."""
+    outcome = outcome_of(result)
+    return outcome.lost_work and not outcome.is_error and result.returncode == 0
+
+
+def denials(result: Result[Any]) -> list[str]:
+    return [f"the sandbox refused to {_VERBS.get(act, act)} {what}" for act, what in result.denials]
 
 
 def statistics(result: Result[Any]) -> str:
+    """The line of `--stats`."""
     outcome, status, usage = describe(result), result.returncode, result.usage
     if result.timed_out:
         outcome += ", no exit status" if status is None else f", {status.describe()}"
@@ -39,15 +56,25 @@ def statistics(result: Result[Any]) -> str:
     return f"{outcome}; {', '.join(figures)}"
 
 
+def record_of(result: Result[Any] | None) -> dict[str, Any]:
+    """`Result.to_dict()`, with the same keys for a command that could not start."""
+    if result is None:
+        return {**Result(["none"], 0, None, None, None, 0.0, None).to_dict(), "pid": None}
+    return {**result.to_dict(), "duration": round(result.duration, 6)}
+
+
 def json_line(record: dict[str, Any]) -> bytes:
-    """Pure ASCII. Strict parsers refuse lone surrogates, so what is not UTF-8 becomes U+FFFD."""
+    """One line of ASCII. Bytes are read as UTF-8, in which a bad one becomes U+FFFD."""
     import json
 
     return json.dumps(record, default=lambda data: data.decode(errors="replace")).encode() + b"\n"
 
 
 class ReportFile:
-    """It is emptied first, so that a bad path runs nothing and no old report passes for new."""
+    """The file of `--report`.
+
+    It is emptied at once, so that a bad path runs nothing and no old report passes for new.
+    """
 
     def __init__(self, path: str, argv: list[str]) -> None:
         self._path = path
@@ -62,23 +89,13 @@ class ReportFile:
 
     def write(self, result: Result[Any] | None, end: int | Failure) -> None:
         """`end` is the status that we leave with, or why we fail."""
-        usage = result and result.usage
-        record = {
+        record = record_of(result)
+        record |= {
             "command": list(map(os.fsencode, self._argv)),
+            "ok": record["ok"] and not isinstance(end, Failure),
             "exit_code": end.code if isinstance(end, Failure) else as_exit_code(end),
             "error": os.fsencode(str(end)) if isinstance(end, Failure) else None,
-            "returncode": result and result.returncode,
-            "stopped_by": result and result.stopped_by,
-            "timed_out": result is not None and result.timed_out,
-            "duration": round(result.duration, 6) if result else 0.0,
-            **{
-                name: usage and getattr(usage, name)
-                for name in ("user_time", "system_time", "max_rss", "peak_memory")
-            },
-            "leftovers": [
-                {"pid": pid, "name": os.fsencode(name)}
-                for pid, name in (result.leftovers if result else ())
-            ],
+            **{key: (record["usage"] or {}).get(key) for key in _USAGE_KEYS},
         }
         try:
             write(self._fd, json_line(record))
@@ -91,7 +108,7 @@ class ReportFile:
 
 
 def _stream_named(path: str) -> int | None:
-    """To open /dev/stdout anew would empty the log that it leads to."""
+    """Our stream that `path` names, if any. To open /dev/stdout anew would empty a log."""
     with suppress(OSError):
         for fd in (STDOUT, STDERR):
             if not is_closed(fd) and os.path.samestat(os.stat(path), os.fstat(fd)):

@@ -1,7 +1,8 @@
-"""Ctrl-Z: the shell watches us, so we stop when the command does, and not before.
+"""Ctrl-Z under `run`: we suspend ourselves when the command has, and not before.
 
-A pager first puts the terminal in order, a program may ignore the key, and one that reads
-raw keys stops itself. Only its parent, the keeper, is told of a stop, so we look in /proc.
+The user's shell watches only us, and takes the terminal back as soon as we stop. But a pager first
+puts the terminal in order, a program may ignore the key, and an editor stops itself with no signal
+to us. The kernel tells only the command's parent, the keeper, of a stop, so we look in /proc.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import signal
 from .._engine.lifecycle import Lifecycle
 from .._io.host_terminal import HostTerminal
 from .._kernel import procfs
-from .signals import STOPPING, group_of, send
+from .signals import SUSPENDING, group_of, send
 
 _INTERVAL = 0.1
 
@@ -26,23 +27,24 @@ class Suspension:
 
     @property
     def interval(self) -> float | None:
-        """How soon `follow` is due again."""
+        """The seconds until `follow` should be called again, or None for no need."""
         return _INTERVAL if self._terminal or self._asked else None
 
     def note(self, number: int) -> None:
-        if number in STOPPING:
+        """Records a signal that we were sent."""
+        if number in SUSPENDING:
             self._asked = number
         elif number == signal.SIGCONT:
             self._asked = None
 
     def follow(self) -> bool:
-        """If the command has stopped, this may block until our job is continued, and says so."""
+        """Suspends this process if the command has stopped. Returns True after it is continued."""
         if (cause := self._stopped_by()) is None:
             return False
         asked, self._asked = self._asked, None
         if os.getpgrp() == os.getsid(0):
-            # No shell could continue this group, so the kernel would have dropped the signal,
-            # had the keeper not looked like a shell to it.
+            # No shell could continue this group. The kernel drops a stop signal for such a
+            # group, but the keeper looks like a shell to it, so we undo the stop ourselves.
             if asked or cause == signal.SIGTSTP:
                 send(self._child, signal.SIGCONT)
         elif asked or self._is_foreground_job():
@@ -51,11 +53,11 @@ class Suspension:
         return False
 
     def _stopped_by(self) -> int | None:
-        """None if it is not stopped; 0 where the kernel does not name the signal."""
+        """The signal that stopped the command: None if it runs, and 0 if /proc does not say."""
         return None if self._child.has_ended() else procfs.stopped_by(self._child.pid)
 
     def _is_foreground_job(self) -> bool:
-        """Under a script, nobody would continue us, and the timeout would never come."""
+        """False under a script: nobody would continue us, so the timeout would never come."""
         try:
             is_job = os.getpgid(os.getppid()) != os.getpgrp()
         except ProcessLookupError:
@@ -66,7 +68,7 @@ class Suspension:
     def _stop(self, number: int) -> None:
         terminal, group = self._terminal, group_of(self._child)
         held_terminal = terminal is not None and terminal.foreground() == group
-        # It is blocked, so it waits; a SIGCONT that comes before we unblock it cancels it.
+        # The signal is blocked, so it stays pending, and a SIGCONT that comes meanwhile cancels it.
         signal.raise_signal(number)
         if self._stopped_by() is None:
             signal.sigtimedwait([number], 0)
@@ -74,4 +76,4 @@ class Suspension:
         mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])  # Here we stop.
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         if terminal and group and held_terminal and terminal.is_ours():
-            terminal.give_to(group)  # A suspended shell expects to wake with it.
+            terminal.give_to(group)  # A command that is a shell expects to wake with the terminal.

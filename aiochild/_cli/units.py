@@ -34,11 +34,6 @@ def size(text: str) -> float:
     return float(match[1]) * unit or math.inf
 
 
-def finite(limit: float) -> float | None:
-    """As the library spells no limit."""
-    return limit if limit < math.inf else None
-
-
 def count(text: str, least: int = 1) -> int:
     if not re.fullmatch("[0-9]{1,9}", text) or int(text) < least:
         raise ArgumentTypeError(f"{text!r} is not a whole number from {least} up")

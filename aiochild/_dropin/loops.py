@@ -10,27 +10,52 @@ from .methods import overrides
 
 _ABSENT = object()
 
-# The class, the name, and what the class itself had there. `fds.lock` guards it.
+# For each patch: the class, the attribute's name, and what the class had under that name.
+# `fds.lock` guards the list, so that a fork cannot copy it half changed.
 _replaced: list[tuple[type, str, object]] = []
 
 
 def install() -> None:
-    """Sends asyncio's subprocess calls through aiochild, on asyncio's loops and on uvloop's.
+    """Has asyncio start its children through aiochild, with no change to the code that uses it.
 
-    It is idempotent, and covers loops that already run.
+    That code then gets signals that cannot reach a recycled pid, true exit statuses, and a start
+    that does not block the loop. It covers `asyncio.create_subprocess_exec` and `_shell`, the
+    loop's `subprocess_exec` and `_shell`, and libraries that are built on them, such as anyio.
+
+    It patches asyncio's loop class and uvloop's, for the whole process. So it also covers loops
+    that already run, and a uvloop that is imported later. A second call does nothing.
+
+    asyncio's options, defaults and errors stay, so nothing stops a child's descendants: use `run`
+    or `spawn` for that. There is one new error. If other code reaps a child and the kernel keeps
+    no copy of its status, `wait()` raises `ExitStatusLost` where asyncio would return 255. A call
+    with `preexec_fn` is left to asyncio.
+
+    Example:
+        aiochild.install()
+        process = await asyncio.create_subprocess_exec("make")
     """
     with fds.lock:
         if _replaced:
             return
         _cover(asyncio.SelectorEventLoop)
-        # uvloop.Loop derives from AbstractEventLoop, so we hear of it with no import hook.
+        # uvloop.Loop derives from AbstractEventLoop, so this tells us if uvloop is imported later.
         _replace(asyncio.AbstractEventLoop, "__init_subclass__", classmethod(_on_new_loop_class))
         for kind in asyncio.AbstractEventLoop.__subclasses__():
             _cover_if_uvloop(kind)
 
 
 def uninstall() -> None:
-    """Undoes `install`. Children that already run are not disturbed."""
+    """Undoes `install`, however often that was called, and does nothing if it was not.
+
+    Children that already run are not disturbed. Loops from `new_event_loop` go on using aiochild.
+
+    Example:
+        aiochild.install()
+        try:
+            asyncio.run(main())
+        finally:
+            aiochild.uninstall()
+    """
     with fds.lock:
         while _replaced:
             kind, name, original = _replaced.pop()
@@ -41,7 +66,15 @@ def uninstall() -> None:
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:
-    """A `loop_factory`: an asyncio loop whose subprocess calls go through aiochild."""
+    """Returns a new asyncio loop that starts its children through aiochild.
+
+    The loop behaves as every loop does after `install`, but nothing is patched, so other loops
+    are left as they are. As with `asyncio.new_event_loop`, the caller must close the loop.
+
+    Example:
+        with asyncio.Runner(loop_factory=aiochild.new_event_loop) as runner:
+            runner.run(main())
+    """
     return EventLoop()
 
 

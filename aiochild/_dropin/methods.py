@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable
 from typing import Any
 
-from .options import Request
-from .start import start
+from .._engine import start as engine
+from .._engine.shutdown import shut_down, until_started
+from .._kernel import fds
+from .._kernel.failure import Culprit
+from .._kernel.identity import is_wanted
+from .._kernel.process import Process
+from .._loops.current import reactor_of
+from .._loops.scope import Scope
+from .options import Request, popen_identity
+from .transport import Transport
 
 _Factory = Callable[[], asyncio.SubprocessProtocol]
 
 
 def overrides(kind: type[asyncio.AbstractEventLoop]) -> tuple[Any, Any]:
-    """The two methods for a class of loop. `preexec_fn` goes to those that it has now."""
+    """Our two methods for a class of loop. A call with `preexec_fn` goes to its present ones."""
     stock_exec, stock_shell = kind.subprocess_exec, kind.subprocess_shell
 
     async def subprocess_exec(
@@ -23,7 +32,7 @@ def overrides(kind: type[asyncio.AbstractEventLoop]) -> tuple[Any, Any]:
             return await stock_exec(self, protocol_factory, program, *args, **options)
         _take_fixed(options, shell=False)
         protocol = protocol_factory()
-        return await start(self, protocol, Request((program, *args), **options)), protocol
+        return await _start(self, protocol, Request((program, *args), **options)), protocol
 
     async def subprocess_shell(
         self: Any, protocol_factory: _Factory, cmd: Any, **options: Any
@@ -34,7 +43,7 @@ def overrides(kind: type[asyncio.AbstractEventLoop]) -> tuple[Any, Any]:
             raise ValueError("cmd must be a string")
         _take_fixed(options, shell=True)
         protocol = protocol_factory()
-        return await start(self, protocol, Request(cmd, shell=True, **options)), protocol
+        return await _start(self, protocol, Request(cmd, shell=True, **options)), protocol
 
     return subprocess_exec, subprocess_shell
 
@@ -59,3 +68,51 @@ def _take_fixed(options: dict[str, Any], *, shell: bool) -> None:
         raise ValueError("startupinfo is only supported on Windows platforms")
     if take("creationflags", 0) != 0:
         raise ValueError("creationflags is only supported on Windows platforms")
+
+
+async def _start(
+    loop: asyncio.AbstractEventLoop, protocol: asyncio.SubprocessProtocol, request: Request
+) -> Transport:
+    """Returns a connected transport, or raises as `Popen` would. Then no child is left."""
+    scope, command = Scope(reactor_of(loop)), request.command
+    ids = await popen_identity(scope.loop, command) if is_wanted(command) else None
+    ours: dict[int, fds.Fd] = {}
+    try:
+        child, processes = None, list[Process]()
+        try:
+            plan = request.plan()
+            if ids is not None:
+                plan.become(ids)
+            child = await engine.start(scope, plan, request.routes, on_launch=processes.append)
+            ours = child.stdio.give_up_pipes()  # The loop's transports serve them.
+            await until_started(scope, child)
+        except OSError as error:
+            if error.errno is None or error.filename is None:  # not the engine's wording
+                raise
+            culprit = None if child is None else child.lifecycle.culprit
+            raise _as_from_popen(error, error.errno, culprit, request) from None
+        transport = Transport(loop, protocol, scope, child.lifecycle, processes[0], request.args)
+        try:
+            await transport._connect(ours)
+        except BaseException as error:
+            transport.close()
+            await shut_down(scope, [child], error)
+            raise
+        return transport
+    finally:
+        for fd in ours.values():  # those that the loop has not taken over
+            fd.close()
+
+
+def _as_from_popen(
+    error: OSError, number: int, culprit: Culprit | None, request: Request
+) -> OSError:
+    """The standard type, text and `filename`. The engine's fuller account becomes a note."""
+    if culprit == "program":
+        plain = OSError(number, os.strerror(number), request.program)
+    elif culprit == "cwd":
+        plain = OSError(number, os.strerror(number), request.cwd)
+    else:
+        plain = OSError(number, os.strerror(number))
+    plain.add_note(f"aiochild: {error.strerror}: {error.filename!r}")
+    return plain

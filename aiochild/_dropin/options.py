@@ -10,14 +10,17 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from .._engine.start import identity_of
 from .._io.routes import DEVNULL, PIPE, STDOUT, Routes
+from .._kernel.identity import Identity, UnknownIdentity
 from .._kernel.plan import Plan
+from .._loops.reactor import Reactor
 from .._model.command import Command, with_options
 from .._model.maps import Variables
-from . import identity
 
 _ALL_SIGNALS = frozenset(range(1, 65))
 _NOT_IGNORED_BY_PYTHON = _ALL_SIGNALS - {signal.SIGPIPE, signal.SIGXFSZ}
+_NO_CHANGE = 2**32 - 1  # Given this id, the kernel would change nothing and report success.
 _AS_IN_ASYNCIO = {"contain": "process", "die_with_parent": False, "stop_signal": signal.SIGKILL}
 
 
@@ -71,7 +74,7 @@ class Request:
         if (umask := operator.index(umask)) >= 0:
             fields["umask"] = umask & 0o777
         if user is not None or group is not None or extra_groups is not None:
-            fields.update(identity.check(user, group, extra_groups))
+            fields.update(_identity_fields(user, group, extra_groups))
         if executable is None and cwd is None:
             self.command = with_options(Command(argv), fields)
         else:
@@ -121,3 +124,45 @@ def _descriptors(pass_fds: Iterable[Any]) -> tuple[int, ...]:
     if min(numbers, default=0) < 0:
         raise ValueError("bad value(s) in fds_to_keep")
     return numbers
+
+
+def _identity_fields(user: object, group: object, extra_groups: Any) -> dict[str, Any]:
+    """Checks these three as `Popen` does, and returns them as options of a `Command`."""
+    if isinstance(extra_groups, str):
+        raise ValueError("Groups must be a list, not a string")
+    if extra_groups is not None:
+        extra_groups = tuple(_name_or_id("Group", each) for each in extra_groups)
+    return {
+        "user": None if user is None else _name_or_id("User", user),
+        "group": None if group is None else _name_or_id("Group", group),
+        "extra_groups": extra_groups,
+    }
+
+
+def _name_or_id(what: str, value: object) -> str | int:
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, int):
+        raise TypeError(f"{what} must be a string or an integer, not {type(value)}")
+    if value < 0:
+        raise ValueError(f"{what} ID cannot be negative, got {value}")
+    if value >= _NO_CHANGE:
+        raise OverflowError(f"{what} ID is greater than maximum")
+    return value
+
+
+async def popen_identity(loop: Reactor, command: Command) -> Identity:
+    """The ids as `Popen` means them: each option changes its own id, and no other."""
+    # With no group, the engine would fetch the user's own. Give it one, and ignore the answer.
+    asked = with_options(command, {"group": 0}) if command.group is None else command
+    try:
+        found = await identity_of(loop, asked, None)
+    except UnknownIdentity as error:
+        call = "getpwnam" if error.filename == command.user else "getgrnam"
+        raise KeyError(f"{call}(): name not found: {error.filename!r}") from None
+    assert found is not None
+    return Identity(
+        found.uid,
+        None if command.group is None else found.gid,
+        None if command.extra_groups is None else found.groups,
+    )

@@ -17,7 +17,6 @@ from .._kernel import fds
 from .._kernel.process import EXITED, Process
 from .._loops.scope import Scope
 from .popen import Popen
-from .stdin import LenientStdin
 
 
 class Transport(asyncio.SubprocessTransport):
@@ -28,7 +27,7 @@ class Transport(asyncio.SubprocessTransport):
     """
 
     _closed = False
-    _exited = False  # as far as the loop has told; the engine may know sooner
+    _exited = False  # Whether the protocol has been told. The engine may know sooner.
     _finished = False
 
     def __init__(
@@ -45,7 +44,8 @@ class Transport(asyncio.SubprocessTransport):
         self._scope = scope
         self._lifecycle = lifecycle
         self._process = process
-        # As the loop's own transport would. Before 3.12, asyncio's is never collected in time.
+        # A dropped transport does what the loop's own would. asyncio's kills its child, but before
+        # Python 3.12 it is never collected in time to. uvloop's does not.
         is_stock = isinstance(loop, asyncio.BaseEventLoop)
         self._kills_when_dropped = is_stock and sys.version_info >= (3, 12)
         self._proc = Popen(lifecycle, process, args)
@@ -53,19 +53,20 @@ class Transport(asyncio.SubprocessTransport):
         self._open_pipes = 0
         self._held_back: list[tuple[Any, ...]] | None = []
         super().__init__({"subprocess": self._proc})
-        lifecycle.release()  # It has no pipes of its own, so this only closes it at the exit.
+        lifecycle.release()  # We took its pipes, so this only closes the pidfd at the exit.
 
     async def _connect(self, ends: dict[int, fds.Fd]) -> None:
         """Hands our pipe ends to the loop, and introduces this transport to the protocol."""
         loop = self._loop
-        # uvloop closes the descriptor and then the file. By then the number may be another's.
+        # uvloop closes the descriptor itself, and then the file. If the file closed it again, it
+        # might close another that had got the same number.
         file_owns = isinstance(loop, asyncio.BaseEventLoop)
         for target, fd in ends.items():
             file = io.FileIO(fd.detach(), "r" if target else "w", closefd=file_owns)
             setattr(self._proc, NAMES[target], file)
             connect: Any = loop.connect_read_pipe if target else loop.connect_write_pipe
             pipe, _ = await connect(_PipeProtocol(self, target).itself, file)
-            self._pipes[target] = pipe if target or file_owns else LenientStdin(pipe)
+            self._pipes[target] = pipe if target or file_owns else _UvloopStdin(pipe)
         loop.call_soon(self._protocol.connection_made, self)
         try:
             await asyncio.sleep(0)
@@ -92,7 +93,7 @@ class Transport(asyncio.SubprocessTransport):
             self._held_back.append((callback, *args))
 
     def _on_step(self, lifecycle: Lifecycle) -> None:
-        # A turn later, so that output that was ready along with the exit goes first.
+        # One pass of the loop later, so that output which was ready at the exit is delivered first.
         if lifecycle.is_over and not self._loop.is_closed():
             self._scope.loop.discharge(self)
             self._loop.call_soon(self._on_exit)
@@ -122,12 +123,12 @@ class Transport(asyncio.SubprocessTransport):
             self._protocol = None
 
     def _let_go(self) -> None:
-        """The lifecycle no longer keeps this transport alive."""
+        """Drops the engine's references to this transport, so that it can be collected."""
         self._lifecycle.forget(self._on_step)
         self._scope.loop.discharge(self)
 
     def end_with_loop(self) -> None:
-        """The child runs on until this transport is closed, or perhaps collected."""
+        """Lets the child outlive the loop, until this transport is closed or perhaps collected."""
         self._let_go()
         if not self._kills_when_dropped:
             self._process.reap_in_background()
@@ -178,9 +179,8 @@ class Transport(asyncio.SubprocessTransport):
         self._close(kill=True)
 
     def _close(self, *, kill: bool) -> None:
-        if (
-            self._closed or not self._lifecycle.is_ours
-        ):  # A forked copy shares the loop's epoll set.
+        # A forked copy of the host shares the loop's epoll set, and must not remove pipes from it.
+        if self._closed or not self._lifecycle.is_ours:
             return
         self._closed = True
         if self._loop.is_closed():
@@ -198,7 +198,7 @@ class Transport(asyncio.SubprocessTransport):
             try:
                 self._proc.kill()
             except PermissionError:
-                pass  # a set-id program
+                pass  # A set-id program cannot be killed, and asyncio ignores that too.
 
     def __del__(self, warn: Any = warnings.warn) -> None:
         if not self._closed and self._lifecycle.is_ours:
@@ -237,3 +237,33 @@ class _PipeProtocol(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._owner._on_pipe_lost(self._target, exc)
         del self._owner
+
+
+class _UvloopStdin:
+    """A child's stdin on uvloop. Like asyncio's, it drops what is written once the pipe is closed.
+
+    uvloop's own raises `RuntimeError`, so `communicate` would fail if the child had exited first.
+    """
+
+    __slots__ = ("_pipe",)
+
+    def __init__(self, pipe: Any) -> None:
+        self._pipe = pipe
+
+    def write(self, data: bytes) -> None:
+        if not self._pipe.is_closing():
+            self._pipe.write(data)
+
+    def writelines(self, lines: list[bytes]) -> None:
+        if not self._pipe.is_closing():
+            self._pipe.writelines(lines)
+
+    def write_eof(self) -> None:
+        if not self._pipe.is_closing():
+            self._pipe.write_eof()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pipe, name)
+
+    def __repr__(self) -> str:
+        return repr(self._pipe)

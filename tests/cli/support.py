@@ -9,11 +9,17 @@ import termios
 import time
 from contextlib import contextmanager, suppress
 
+import pytest
+
+import aiochild
 from tests.support import SLOWDOWN, python
 from tests.support.processes import is_alive, pids, stat, wait_until
 
 CLI = [sys.executable, "-W", "error", "-m", "aiochild"]
 PATIENCE = 30 * SLOWDOWN
+RESULT_KEYS = set(aiochild.Result(["true"], 1, 0, b"", b"", 0.0, None).to_dict())
+
+needs_sandbox = pytest.mark.skipif(not aiochild.features().sandbox, reason="no sandbox here")
 
 # Prints each signal that it gets, however close together they come, and ends at SIGUSR2.
 ECHO_SIGNALS = python("""

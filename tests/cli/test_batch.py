@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from tests.cli.support import PATIENCE, cli, execute, in_shell, pid_in, started
-from tests.support import ROOT
+from tests.cli.support import PATIENCE, RESULT_KEYS, cli, execute, in_shell, pid_in, started
+from tests.support import ROOT, SLOWDOWN
 from tests.support.processes import is_alive, pids, stat, wait_until
 
 
@@ -56,6 +56,29 @@ def test_the_report_names_each_job_and_then_the_failures():
     ]
 
 
+def test_quiet_leaves_the_output_and_the_failures():
+    done = batch("echo a; echo b >&2", "--quiet")
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"a\n", b"b\n")
+    done = batch("echo a\nexit 3", "-q", "-j1")
+    assert (done.returncode, done.stdout) == (1, b"a\n")
+    assert re.fullmatch(rb"\[2/2\] exited with code 3 \(.*\): exit 3\n", done.stderr)
+
+
+def test_the_flags_for_stopping_are_those_of_run():
+    flags = ["--json", "-k", "--idle-timeout", f"{0.3 * SLOWDOWN}", "--timeout", "60"]
+    text = "exec sleep 60\ntrap '' USR1; sleep 60"
+    done = batch(text, *flags, "-j2", "-s", "USR1", "--kill-after", "0.05")
+    assert [(each["returncode"], each["stopped_by"]) for each in records(done)] == [
+        (-signal.SIGUSR1, "idle_timeout"),
+        (-signal.SIGKILL, "idle_timeout"),
+    ]
+
+
+def test_too_many_jobs_at_a_time_is_a_usage_error():
+    done = batch("true", "-j", "999999999")
+    assert done.returncode == 125 and re.fullmatch(rb"aiochild: -j .*\n", done.stderr)
+
+
 def test_stdout_holds_only_the_bytes_of_the_jobs():
     assert batch(r"printf 'a\377\0'" + "\nprintf b", "-j", "1").stdout == b"a\xff\0b"
 
@@ -63,13 +86,23 @@ def test_stdout_holds_only_the_bytes_of_the_jobs():
 def test_json_has_one_object_a_job():
     commands = [r"printf 'é\377\n'; echo why >&2; exit 3", "echo partial; sleep 60"]
     done = batch("\n".join(commands), "--json", "-j", "1", "-t", "0.5")
-    keys = ["command", "returncode", "stdout", "stderr", "timed_out", "duration"]
-    keys += ["line", "attempts"]
-    assert [list(record) for record in records(done)] == [keys, keys]
-    assert [list(record.values())[:5] for record in records(done)] == [
-        [commands[0], 3, "é\ufffd\n", "why\n", False],
-        [commands[1], -signal.SIGTERM, "partial\n", "", True],
+    keys = [
+        "command",
+        "returncode",
+        "stdout",
+        "stderr",
+        "timed_out",
+        "stopped_by",
+        "line",
+        "attempts",
     ]
+    assert [[record[key] for key in keys] for record in records(done)] == [
+        [commands[0], 3, "é\ufffd\n", "why\n", False, None, 1, 1],
+        [commands[1], -signal.SIGTERM, "partial\n", "", True, "timeout", 2, 1],
+    ]
+    for record in records(done):
+        assert record.keys() == {*RESULT_KEYS, "line", "attempts"}
+        assert record["duration"] > 0 and record["usage"]["max_rss"] > 0
     assert done.returncode == 1 and b"0 ok, 2 failed" in done.stderr
 
 
@@ -79,7 +112,7 @@ def test_a_job_that_cannot_start_is_a_failure_like_any_other():
     done = in_shell(script, input=f"true {'x' * 100_000}\ntrue\n".encode())
     first, second = records(done)
     assert (first["returncode"], second["returncode"]) == (None, 0)
-    assert "could not start" in first["stderr"]
+    assert "could not start" in first["stderr"] and first.keys() == second.keys()
 
 
 def test_fail_fast_stops_what_runs_and_starts_nothing_more(tmp_path):

@@ -2,18 +2,24 @@
 
 import json
 import shlex
+import socket
 import sys
 
 import pytest
 
 import aiochild
-from tests.cli.support import cli
+from tests.cli.support import cli, needs_sandbox
 from tests.support import python
 
 HOG = python("import time; data = b'x' * (64 << 20); time.sleep(60)")
-SOCKET = python("import socket; socket.socket()")
+CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], sys.argv[2]), 5)"
 
-needs_sandbox = pytest.mark.skipif(not aiochild.features().sandbox, reason="no sandbox here")
+
+@pytest.fixture
+def port():
+    """That of a listener on the host's loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield str(listener.getsockname()[1])
 
 
 @pytest.mark.parametrize(
@@ -55,15 +61,35 @@ def test_a_folder_that_is_no_cgroup_runs_nothing(tmp_path, subcommand):
         (["--write", "a", "--write", "b"], "write-a write-b read-a read-b"),
         (["--read", "a", "--read", sys.prefix, "--read", sys.base_prefix], "read-a"),
         (["--network"], "read-a read-b network"),
+        (["--write", ".", "--read-only", "b"], "write-a read-a read-b"),
+        (["--hide", "a", "--hide", "missing"], "read-b"),
+        (["--private", "a"], "write-a read-b"),
     ],
 )
-@pytest.mark.parametrize("subcommand", ["run", "batch"])
-def test_each_flag_turns_the_sandbox_on_and_adjusts_it(tmp_path, subcommand, flags, allowed):
+def test_each_flag_turns_the_sandbox_on_and_adjusts_it(tmp_path, port, flags, allowed):
+    if "--private" in flags and aiochild.features().isolation != "namespaces":
+        pytest.skip("needs namespaces")
     for name in "ab":
         (tmp_path / name).mkdir()
         (tmp_path / name / "file").touch()
     script = "for d in a b; do touch $d/new && echo write-$d; done; "
     script += "for d in a b; do cat $d/file && echo read-$d; done; "
-    script += f"{shlex.join(SOCKET)} && echo network"
-    done = cli(subcommand, *flags, "--", "sh", "-c", script, input=b"one\n", cwd=tmp_path)
+    script += f"{shlex.join(python(CONNECT, '127.0.0.1', port))} && echo network"
+    done = cli("run", *flags, "--", "sh", "-c", script, cwd=tmp_path)
     assert done.stdout.decode().split() == allowed.split()
+
+
+@needs_sandbox
+def test_each_job_of_a_batch_is_in_the_sandbox(tmp_path):
+    (tmp_path / "a").mkdir()
+    done = cli("batch", "--write", "a", "--", "touch", input=b"a/new\nnew\n", cwd=tmp_path)
+    assert done.returncode == 1 and list(tmp_path.rglob("new")) == [tmp_path / "a/new"]
+
+
+@needs_sandbox
+@pytest.mark.parametrize("subcommand", ["run", "batch"])
+def test_a_field_that_cannot_be_enforced_runs_nothing(tmp_path, subcommand, monkeypatch):
+    monkeypatch.setenv("AIOCHILD_ISOLATION", "strict")
+    done = cli(subcommand, "--private", tmp_path, "--", "echo", input=b"a\nb\n")
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (125, b"", 1)
+    assert b"private" in done.stderr

@@ -13,6 +13,7 @@ import pytest
 from tests.cli.support import (
     ECHO_SIGNALS,
     PATIENCE,
+    RESULT_KEYS,
     cli,
     execute,
     in_shell,
@@ -112,7 +113,7 @@ def test_run_loads_no_event_loop_library():
     code = "import sys, aiochild._cli as c; c.main(['run', 'true']); print(*sys.modules)"
     loaded = set(execute([sys.executable, "-c", code]).stdout.decode().split())
     assert "aiochild._cli.run" in loaded
-    assert loaded.isdisjoint({"asyncio", "anyio", "rich", "json", "aiochild._forkserver"})
+    assert loaded.isdisjoint({"asyncio", "trio", "rich", "aiochild._forkserver"})
 
 
 class TestReport:
@@ -131,7 +132,8 @@ class TestReport:
         record = report("sh", "-c", "kill -HUP $$", b"\xff")
         figures = [record.pop(key) for key in ("duration", "user_time", "system_time", "max_rss")]
         assert min(figures) >= 0 and figures[0] > 0
-        assert record == {
+        assert record.keys() >= RESULT_KEYS - {"duration"} and record["usage"]["max_rss"] > 0
+        expected = {
             "command": ["sh", "-c", "kill -HUP $$", "\ufffd"],
             "exit_code": 129,
             "error": None,
@@ -140,7 +142,10 @@ class TestReport:
             "timed_out": False,
             "peak_memory": None,
             "leftovers": [],
+            "denials": [],
+            "ok": False,
         }
+        assert {key: record[key] for key in expected} == expected
 
     def test_it_says_why_the_command_was_stopped(self, report):
         record = report("--idle-timeout", "0.05", "sleep", "60")
@@ -149,6 +154,7 @@ class TestReport:
     def test_it_says_why_the_command_did_not_start(self, report):
         record = report("no-such-program")
         assert (record["exit_code"], record["returncode"]) == (127, None)
+        assert record.keys() == report("true").keys()
         assert record["error"].startswith("no-such-program: No such file")
 
     def test_on_stdout_it_follows_what_is_there(self, tmp_path):
@@ -176,10 +182,6 @@ def test_our_messages_escape_control_characters():
 def test_a_daemon_does_not_outlive_the_timeout():
     done = cli("run", "-t", "0.3", "sh", "-c", "setsid sleep 60 & sleep 60")
     assert done.returncode == 124
-
-
-def test_what_a_command_leaves_behind_does_not_change_its_status():
-    assert cli("run", "sh", "-c", "setsid sleep 60 & exit 4").returncode == 4
 
 
 def test_the_timeout_covers_an_exec_that_hangs(tmp_path):

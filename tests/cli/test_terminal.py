@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.support import CLI, ECHO_SIGNALS, PATIENCE, Screen, pid_in
 from tests.support import SLOWDOWN, python
-from tests.support.processes import is_alive, stat, wait_until
+from tests.support.processes import is_alive, pids, stat, wait_until
 
 AIOCHILD = shlex.join(CLI)
 BASH = ["bash", "--norc", "--noprofile", "--noediting", "+o", "history"]
@@ -42,7 +42,7 @@ def status(screen):
     return int(screen.expect(PROMPT))
 
 
-def test_signals_from_keys_the_group_and_kill_arrive_once_each(bash):
+def test_signals_from_keys_and_from_kill_arrive_once_each(bash):
     enter(bash, ECHO_SIGNALS)
     bash.expect("ready")
     job = bash.foreground()
@@ -50,7 +50,6 @@ def test_signals_from_keys_the_group_and_kill_arrive_once_each(bash):
         (lambda: bash.type("\x03"), "SIGINT"),
         (lambda: bash.type("\x1c"), "SIGQUIT"),
         (lambda: termios.tcsetwinsize(bash.fd, (30, 100)), "SIGWINCH"),
-        (lambda: os.killpg(job, signal.SIGTERM), "SIGTERM"),
         (lambda: os.kill(job, signal.SIGHUP), "SIGHUP"),
     ]:
         act()
@@ -64,6 +63,16 @@ def test_signals_from_keys_the_group_and_kill_arrive_once_each(bash):
     os.kill(job, signal.SIGUSR2)
     assert "got" not in bash.expect("over")
     assert status(bash) == 0
+
+
+def test_killing_the_job_ends_the_command_and_no_helper_shell_runs(bash):
+    enter(bash, ["sh", "-c", "echo ready; exec sleep 60"])
+    bash.expect("ready")
+    job = bash.foreground()
+    parents = {pid: int(fields[1]) for pid in pids() if (fields := stat(pid))}
+    assert list(parents.values()).count(job) == 1  # the keeper
+    os.killpg(job, signal.SIGTERM)
+    assert status(bash) == 128 + signal.SIGTERM
 
 
 def test_ctrl_c_ends_a_loop_in_the_shell(bash):
