@@ -108,6 +108,7 @@ _stored.provide_former_modules(_sys.modules[__name__])
 
 # The fork server and the drop-in load when they are first used: they need cloudpickle and asyncio.
 if _typing.TYPE_CHECKING:
+    from . import testing as testing
     from ._dropin.loops import install, new_event_loop, uninstall
     from ._forkserver.public import AuthenticationError, ForkServer, Pool
 else:
@@ -118,6 +119,8 @@ else:
     }
 
     def __getattr__(name: str) -> object:
+        if name == "testing":
+            return _importlib.import_module(".testing", __name__)
         for module, names in _LATE.items():
             if name in names.split():
                 return getattr(_importlib.import_module(module, __name__), name)

@@ -42,7 +42,7 @@ ARROWS = {(module, other) for module, others in GRAPH.items() for other in other
 
 def test_nothing_lies_loose():
     found = {path.name for path in PACKAGE.iterdir()} - {"__pycache__"}
-    assert found == {"__init__.py", "__main__.py", "py.typed", *HEIGHT}
+    assert found == {"__init__.py", "__main__.py", "py.typed", "testing.py", *HEIGHT}
 
 
 def test_no_import_points_up_and_front_ends_do_not_know_each_other():

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from .._engine import start as engine
@@ -19,6 +20,7 @@ from .options import Request, popen_identity
 from .transport import Transport
 
 _Factory = Callable[[], asyncio.SubprocessProtocol]
+_Connection = tuple[asyncio.SubprocessTransport, asyncio.SubprocessProtocol]
 
 
 def overrides(kind: type[asyncio.AbstractEventLoop]) -> tuple[Any, Any]:
@@ -27,31 +29,46 @@ def overrides(kind: type[asyncio.AbstractEventLoop]) -> tuple[Any, Any]:
 
     async def subprocess_exec(
         self: Any, protocol_factory: _Factory, program: Any, *args: Any, **options: Any
-    ) -> tuple[asyncio.SubprocessTransport, asyncio.SubprocessProtocol]:
-        if options.get("preexec_fn") is not None:
-            return await stock_exec(self, protocol_factory, program, *args, **options)
-        _take_fixed(options, shell=False)
-        protocol = protocol_factory()
-        return await _start(self, protocol, Request((program, *args), **options)), protocol
+    ) -> _Connection:
+        stock = partial(stock_exec, self, protocol_factory, program, *args, **options)
+        return await _serve(self, protocol_factory, (program, *args), False, options, stock)
 
     async def subprocess_shell(
         self: Any, protocol_factory: _Factory, cmd: Any, **options: Any
-    ) -> tuple[asyncio.SubprocessTransport, asyncio.SubprocessProtocol]:
-        if options.get("preexec_fn") is not None:
-            return await stock_shell(self, protocol_factory, cmd, **options)
+    ) -> _Connection:
         if not isinstance(cmd, (bytes, str)):
             raise ValueError("cmd must be a string")
-        _take_fixed(options, shell=True)
-        protocol = protocol_factory()
-        return await _start(self, protocol, Request(cmd, shell=True, **options)), protocol
+        stock = partial(stock_shell, self, protocol_factory, cmd, **options)
+        return await _serve(self, protocol_factory, cmd, True, options, stock)
 
     return subprocess_exec, subprocess_shell
+
+
+async def _serve(
+    loop: asyncio.AbstractEventLoop,
+    protocol_factory: _Factory,
+    args: Any,
+    shell: bool,
+    options: dict[str, Any],
+    stock: Callable[[], Awaitable[_Connection]],
+) -> _Connection:
+    """Only `stock` can run a `preexec_fn`, which needs a fork. A faked command runs none."""
+    needs_fork = options.pop("preexec_fn", None) is not None
+    if needs_fork and not engine.fakes:
+        return await stock()
+    _take_fixed(options, shell=shell)
+    request = Request(args, shell=shell, **options)
+    if (stand_in := engine.stand_in_for(request.command)) is not None:
+        request.command = stand_in
+    elif needs_fork:
+        return await stock()
+    protocol = protocol_factory()
+    return await _start(loop, protocol, request), protocol
 
 
 def _take_fixed(options: dict[str, Any], *, shell: bool) -> None:
     """Removes the options that may have one value only."""
     take = options.pop
-    take("preexec_fn", None)
     if take("universal_newlines", False):
         raise ValueError("universal_newlines must be False")
     if bool(take("shell", shell)) != shell:

@@ -69,7 +69,7 @@ class Request:
             fields["env"] = _environment(env)
         if pass_fds:
             if not close_fds:
-                warnings.warn("pass_fds overriding close_fds.", RuntimeWarning, stacklevel=4)
+                warnings.warn("pass_fds overriding close_fds.", RuntimeWarning, stacklevel=5)
             fields["pass_fds"] = _descriptors(pass_fds)
         if (umask := operator.index(umask)) >= 0:
             fields["umask"] = umask & 0o777

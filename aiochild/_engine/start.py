@@ -26,6 +26,9 @@ from .lifecycle import Lifecycle
 
 T = TypeVar("T")
 
+# One for each open block of `aiochild.testing.fake()`, the innermost last: see `stand_in_for`.
+fakes: list[Callable[[Command], Command | None]] = []
+
 
 class Started(NamedTuple):
     """A child, and our ends of its streams. The lifecycle closes both."""
@@ -42,6 +45,7 @@ async def start(
     countdown: Countdown | None = None,
     confirm: bool = True,
     launcher: Launcher | None = None,
+    can_be_faked: bool = False,
     on_launch: Callable[[Process], object] | None = None,
 ) -> Started:
     """Returns before the exec, with no await after the clone: the caller owns the child at once.
@@ -51,9 +55,15 @@ async def start(
         countdown: Begins when this start's place in a burst comes, and bounds all later waits.
         confirm: Has the scope notified of the exec. Otherwise it may hear nothing until the exit.
         launcher: For a child that another process makes, which needs no pacing.
+        can_be_faked: Whether this launcher's child runs a program of the user's, which a test may
+            replace with a local stand-in. With no launcher, every `Command` can be faked.
         on_launch: Gets the kernel's `Process`, for a front end that needs more than a `Lifecycle`.
     """
     countdown = countdown or Countdown(None)
+    named = command.command if isinstance(command, Plan) else command  # what results will show
+    is_users_program = can_be_faked or (launcher is None and isinstance(command, Command))
+    if is_users_program and (stand_in := stand_in_for(named)) is not None:
+        command, launcher = stand_in, None
     if launcher is None:
         await pacing.wait_for_permit(scope)
     countdown.begin()
@@ -72,16 +82,23 @@ async def start(
     is_logged = logs.is_wanted()
     if confirm or is_logged:
         plan.confirm_exec()
-    started = _launch(scope, plan, routes, launcher, on_launch)
+    started = _launch(scope, named, plan, routes, launcher, on_launch)
     if is_logged:
         started.lifecycle.observe(logs.Narrator(scope.context))
     return started
 
 
+def stand_in_for(command: Command) -> Command | None:
+    """What a test wants started in place of `command`, if anything. It may raise to refuse it."""
+    innermost = fakes[-1:]  # a copy, since another thread may leave its block
+    return innermost[0](command) if innermost else None
+
+
 def check_ahead(command: Command) -> None:
     """Raises now if a later stage of a pipeline would be refused, before an earlier one starts."""
     check_not_hidden(command)
-    check(command)
+    if not fakes:  # A stand-in does not need the sandbox that its command asks for.
+        check(command)
 
 
 async def identity_of(
@@ -129,6 +146,7 @@ def _audit(plan: Plan) -> None:
 
 def _launch(
     scope: Scope,
+    command: Command,
     plan: Plan,
     routes: Routes,
     launcher: Launcher,
@@ -147,7 +165,7 @@ def _launch(
             stdio.connect(process.pipes)
             if on_launch is not None:
                 on_launch(process)
-            lifecycle = Lifecycle(scope, plan.command, plan.contain, process, stdio, began)
+            lifecycle = Lifecycle(scope, command, plan.contain, process, stdio, began)
             with fds.lock:
                 blocks.await_closing()
             return Started(lifecycle, stdio)
