@@ -165,10 +165,16 @@ class TestEveryCall:
             async with aiochild.supervise(["unexpected"]):
                 pass
 
-    async def test_a_function_on_a_fork_server_is_no_command(self, commands):
+    async def test_a_fork_servers_programs_are_faked_but_not_its_functions(self, commands):
+        commands.add([sys.executable, "missing.py"], stdout="faked")
+        commands.allow([sys.executable, "-c", ...])
         async with aiochild.ForkServer() as server, server.pool(1) as pool:
             assert [await server.call(abs, -1), await pool.call(abs, -2)] == [1, 2]
-        assert commands.calls == []
+            assert commands.calls == []
+            assert (await server.run(["missing.py"])).stdout == b"faked"
+            assert (await server.run(["-c", "print(1)"])).stdout == b"1\n"
+            with pytest.raises(AssertionError):
+                await server.run(["unexpected.py"])
 
 
 @pytest.mark.parametrize("options", [{}, {"preexec_fn": os.getpid}], ids=["plain", "preexec_fn"])

@@ -263,7 +263,8 @@ class ForkServer:
                     execution.announce(child, on_start)
                 execution.collect(child)
                 await execution.wait()
-                request.socket.catch_up()
+                if request.is_delivered:  # It is not, if a test has faked the program.
+                    request.socket.catch_up()
         except BaseException as error:
             await execution.aclose(error)
             raise

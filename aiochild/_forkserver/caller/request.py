@@ -41,6 +41,10 @@ class Request:
         self._call = call
 
     @property
+    def is_delivered(self) -> bool:
+        return hasattr(self, "socket")
+
+    @property
     def needs_cloudpickle(self) -> bool:
         """Whether the server should import cloudpickle before it forks this child."""
         if self.role == wire.RUN:
@@ -61,7 +65,7 @@ class Request:
         self.socket.send([head, *opening, *(self._call.message if self._call else ())])
 
     def close(self) -> None:
-        if hasattr(self, "socket"):
+        if self.is_delivered:
             self.socket.close()
 
 

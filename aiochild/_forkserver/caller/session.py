@@ -17,6 +17,7 @@ from ..._loops.fifo import Fifo
 from ..._loops.reactor import Reactor
 from ..._loops.scope import Scope, Task, can_await
 from ..._model.backoff import Backoff
+from ..protocol import wire
 from .link import Link
 from .request import Request, never_sent
 
@@ -89,6 +90,7 @@ class Session:
                     request.routes,
                     countdown=countdown,
                     launcher=link.launcher_for(request),
+                    can_be_faked=request.role == wire.RUN,
                     on_launch=on_launch,
                 )
                 self._adopt(child.lifecycle, link)
