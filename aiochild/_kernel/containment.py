@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
+from typing import Any
 
-from . import features, procfs
+from .native import ffi, lib
 from .process import Containment
 from .reaping import OwnChild
-from .tether import Tether
 
 
-class Single(Containment):
-    """The child alone."""
+class Family(Containment):
+    """The child alone, its process group, or everything that it started but daemons.
 
-    pins_leader = False  # The child stays unreaped until `is_empty` reaps it.
+    `scope` is the `AC_CONTAIN_` that says which. native/proc/family.c does the work.
+    """
 
-    def __init__(self, child: OwnChild, tether: Tether | None) -> None:
+    def __init__(self, child: OwnChild, scope: int) -> None:
         self._child = child
-        self._tether = tether
+        self._family = ffi.new("struct ac_family *")
+        pidfd = -1 if child.pidfd is None else child.pidfd.number
+        lib.ac_family_open(self._family, child.pid, scope, pidfd, child.exit_fd.number)
+
+    def _current(self) -> Any:
+        """Other code may have reaped the child, or a finalizer closed its descriptor."""
+        self._family.is_reaped = not self._child.holds_its_number()
+        if self._child.exit_fd.number < 0:
+            self._family.pidfd = self._family.anchor = -1
+        return self._family
 
     def signal(self, number: int) -> None:
-        self._check(self._child.signal(number))
+        self._check(-lib.ac_family_signal(self._current(), number))
 
     def signal_leader(self, number: int) -> None:
         self._check(self._child.signal(number))
@@ -32,70 +41,23 @@ class Single(Containment):
             raise OSError(error, f"{os.strerror(error)} (cannot signal process {self._child.pid})")
 
     def is_empty(self) -> bool:
-        return True
+        return bool(lib.ac_family_is_empty(self._current()))
 
     def members(self) -> list[int]:
-        return [] if self._child.has_exited else [self._child.pid]
+        return _pids(self._current())
+
+    def close(self) -> None:
+        lib.ac_family_close(self._family)
 
 
-class Group(Single):
-    """The child's process group, reached through its pidfd."""
-
-    _straggler: int | None = None
-
-    def _signal_group(self, number: int) -> int:
-        return self._child.signal_group(number)
-
-    def signal(self, number: int) -> None:
-        error = self._signal_group(number)
-        if error or number == signal.SIGKILL:  # It may not have made its group yet, or left it.
-            error = self._child.signal(number)
-        self._check(error)
-
-    def is_empty(self) -> bool:
-        return self._child.signal_group(0) == errno.ESRCH or self._has_only_zombies()
-
-    def _has_only_zombies(self) -> bool:
-        self._straggler = procfs.live_member(self._child.pid, self._straggler)
-        if self._straggler is None:
-            self._signal_group(signal.SIGKILL)  # in case one slipped past the search
-        return self._straggler is None
-
-    def members(self) -> list[int]:
-        return procfs.group_members(self._child.pid)
+def members_of(leader: int, scope: int, *, keeper: int = 0, session: int = 0) -> list[int]:
+    """The live members of a family that another process holds. It needs `fds.lock`."""
+    family = ffi.new("struct ac_family *")
+    lib.ac_family_open(family, leader, scope, -1, -1)
+    family.keeper, family.session = keeper, session or leader
+    return _pids(family)
 
 
-class PinnedGroup(Group):
-    """A group on a kernel whose pidfds cannot reach one. Something else must pin its number.
-
-    The tether can: the leader is then reaped, and one call shows the group empty. Without a
-    tether the leader stays a zombie until the end, and only /proc can tell it from the others.
-    """
-
-    pins_leader = True
-    _was_killed = False
-
-    def _holding_tether(self) -> Tether | None:
-        tether = self._tether
-        return tether if tether and features.has_tether() and tether.keep() else None
-
-    def _signal_group(self, number: int) -> int:
-        error = self._child.signal_by_number(number, to_group=True)
-        if self._child.is_reaped and number and (tether := self._holding_tether()):
-            error = tether.signal(number)
-        self._was_killed = self._was_killed or (number == signal.SIGKILL and not error)
-        return error
-
-    def is_empty(self) -> bool:
-        child = self._child
-        if self._holding_tether():
-            child.wait()
-        elif child.is_reaped:  # The number is not ours, so we can only wait for what we killed.
-            if not self._was_killed:
-                return True
-        elif self._has_only_zombies() or self._straggler == 0:  # 0: there is no /proc to look in
-            self._signal_group(signal.SIGKILL)
-            child.wait()
-        else:
-            return False
-        return not procfs.outlives_leader(child.pid) or self._has_only_zombies()
+def _pids(family: Any) -> list[int]:
+    found = lib.ac_family_list(family)
+    return [found.items[index].pid for index in range(found.count)]

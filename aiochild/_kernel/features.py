@@ -48,7 +48,7 @@ def features() -> Features:
     child = _probe(lib.ac_probe_child, pidfd)
     if child is None:
         child = _probe(lib.ac_probe_child, False) or 0
-    group = _group.__wrapped__()
+    group = _group()
     isolation = available_isolation()
     return Features(
         backend=backend,
@@ -76,7 +76,6 @@ def _calls() -> int:
     return _probe(lib.ac_probe_calls) or 0
 
 
-@cache
 def _group() -> int:
     found = _probe(lib.ac_probe_group, True) if _calls() & lib.AC_HAS_PIDFD else None
     return (_probe(lib.ac_probe_group, False) or 0) if found is None else found
@@ -87,15 +86,13 @@ def has_close_range() -> bool:
 
 
 @cache
-def has_group_signal() -> bool:
-    return bool(_group() & lib.AC_HAS_GROUP_SIGNAL)
+def _has_subreaper() -> bool:
+    return bool((_probe(lib.ac_probe_child, False) or 0) & lib.AC_HAS_SUBREAPER)
 
 
-def has_tether() -> bool:
-    try:
-        return bool(_group() & lib.AC_HAS_TETHER)
-    except OSError:  # A shortage. Whoever asks can do without.
-        return False
+def has_keeper() -> bool:
+    """Whether a keeper could run here. A chroot can take its program or /proc away."""
+    return _has_subreaper() and procfs.proc_is_ours() and os.access(KEEPER_PATH, os.X_OK)
 
 
 @cache
@@ -122,8 +119,7 @@ def current_backend(ours: environment.Environment | None = None) -> Backend:
 
 def give_up_on(backend: Backend) -> None:
     """The kernel refused what the probe had found: a filter came since."""
-    for probe in (_calls, _group, has_group_signal):
-        probe.cache_clear()
+    _calls.cache_clear()
     _usable.pop("clone", None)
     _usable[backend] = False
 

@@ -11,14 +11,12 @@ from typing import Any
 from .._model.outcome import TreeLimit
 from .._model.status import Usage
 from . import fds, local, procfs, tether
+from .containment import members_of
 from .local import LocalProcess
 from .native import lib
 from .plan import Plan
 from .process import EXITED, STARTING, at_least, read_usage
 from .remote import Delegated, RemoteProcess
-
-# Until then the keeper's messages wait, so that a short command wakes us only once.
-_FIRST_LOOK = 0.01
 
 _BREACHES: dict[int, TreeLimit] = {
     lib.AC_OVER_MEMORY: "memory",
@@ -31,11 +29,10 @@ def start(plan: Plan) -> KeptProcess:
     """Starts a keeper, which starts the child. It needs `fds.lock`."""
     channel, keepers_end = fds.socket_pair()
     try:
-        is_awaited = bool(plan.flags & lib.AC_CONFIRM)
         plan = plan.copy()
         plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
         plan.hand(keepers_end, lib.AC_CHANNEL)
-        process = KeptProcess(plan, channel, local.start(plan), is_awaited)
+        process = KeptProcess(plan, channel, local.start(plan))
     except BaseException:
         channel.close()
         raise
@@ -47,15 +44,21 @@ def start(plan: Plan) -> KeptProcess:
 
 
 class Tree(Delegated):
-    """All the descendants of a keeper."""
+    """What a keeper holds: all its descendants, unless `scope` is narrower."""
 
     keeper = 0  # its pid, once that is known
+    session = 0  # the one that the child began in
 
-    def __init__(self, channel: fds.Fd, wake: Callable[[], object]) -> None:
-        super().__init__(channel, wake, procfs.descendants)
+    def __init__(self, channel: fds.Fd, wake: Callable[[], object], scope: int) -> None:
+        super().__init__(channel, wake, self._list)
+        self._scope = scope
 
-    def members(self) -> list[int]:
-        return self._members(self.keeper) if self.is_listening and self.keeper else []
+    def _list(self, child: int) -> list[int]:
+        if not self.keeper:
+            return []
+        if self._scope == lib.AC_CONTAIN_TREE:
+            return procfs.descendants(self.keeper)
+        return members_of(child, self._scope, keeper=self.keeper, session=self.session)
 
 
 class UnderKeeper(RemoteProcess):
@@ -67,11 +70,13 @@ class UnderKeeper(RemoteProcess):
     def __init__(
         self, plan: Plan, channel: fds.Fd, wake: Callable[[], object], wants_pidfd: bool
     ) -> None:
-        super().__init__(plan, Tree(channel, wake), "keeper", wants_pidfd)
+        super().__init__(plan, Tree(channel, wake, plan.scope), "keeper", wants_pidfd)
         self._has_limits = plan.command.limits is not None
         self._cleanups = plan.cleanups
 
     def _hear(self, message: Any) -> None:
+        if message.keeper:
+            self.containment.keeper, self.containment.session = message.keeper, message.session
         self.breach = _BREACHES.get(message.over)
         if message.kind == lib.AC_USAGE:
             self._seen = at_least(self._seen, read_usage(message.exit))
@@ -92,44 +97,44 @@ class UnderKeeper(RemoteProcess):
 
 
 class KeptProcess(UnderKeeper):
-    """The child of a keeper of our own. Nothing is left when that keeper is reaped."""
+    """The child of a keeper of our own. Our direct child is that keeper's guard."""
 
-    def __init__(self, plan: Plan, channel: fds.Fd, keeper: LocalProcess, is_awaited: bool) -> None:
-        super().__init__(plan, channel, partial(_wake, keeper), keeper.pidfd is not None)
-        self.pid = self.containment.keeper = keeper.pid  # until the child's is known
-        self.pipes = keeper.pipes
-        self._keeper = keeper
-        if not is_awaited:
-            self.first_look = _FIRST_LOOK
+    def __init__(self, plan: Plan, channel: fds.Fd, guard: LocalProcess) -> None:
+        super().__init__(plan, channel, partial(_wake, guard), guard.pidfd is not None)
+        self.pid = guard.pid  # until the child's is known
+        self.pipes = guard.pipes
+        self._guard = guard
 
     def waits_on(self) -> tuple[int, ...]:
-        # The keeper's exit counts from the start: only then is its lane sure to be drained.
-        keepers_exit = self._keeper.waits_on()[:1]
-        return keepers_exit if self.first_look else super().waits_on() + keepers_exit
+        # The guard's exit counts from the start: only then is its lane sure to be drained.
+        return super().waits_on() + self._guard.waits_on()[:1]
 
     def _listen(self) -> bool:
-        self.first_look = 0
-        news = self._keeper.poll()
+        news = self._guard.poll()
         news = super()._listen() or news
-        if self._keeper.state >= EXITED and self.containment.is_listening:
-            self._lose_parent()  # A fork holds the socket's other end.
+        # A guard that was killed leaves the keeper to kill the tree and then close the channel.
+        # One that exited has outlived the keeper, so a fork must hold the channel's other end.
+        has_exited = self._guard.status is not None and self._guard.status >= 0
+        if has_exited and self.containment.is_listening:
+            self._lose_parent()
         return news
 
     def _lose_parent(self) -> None:
-        self._keeper.poll()
+        self._guard.poll()
         if self.failure is None:
-            self.failure, self.culprit = self._keeper.failure, self._keeper.culprit
+            self.failure, self.culprit = self._guard.failure, self._guard.culprit
         super()._lose_parent()
 
     def _is_gone(self) -> bool:
-        return self._keeper.state >= EXITED and super()._is_gone()
+        return self._guard.state >= EXITED and super()._is_gone()
 
     def close(self) -> None:
         super().close()
-        self._keeper.close()
+        self._guard.close()
 
 
-def _wake(keeper: LocalProcess) -> None:
-    keeper.poll()
-    if keeper.state > STARTING:
-        keeper.signal(signal.SIGCONT)
+def _wake(guard: LocalProcess) -> None:
+    """Continues the guard, which continues the keeper."""
+    guard.poll()
+    if guard.state > STARTING:
+        guard.signal(signal.SIGCONT)

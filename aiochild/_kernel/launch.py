@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from .._model.command import Command
-from . import identity, keeper, limits, local, sandbox
+from . import features, identity, keeper, limits, local, sandbox
 from .plan import STEPS, Plan
 from .process import Process
 
@@ -79,7 +79,11 @@ def check(command: Command, launcher: Launcher = LOCAL) -> None:
 
 
 def prepare(plan: Plan) -> None:
-    """Adds the limits and the sandbox. It may touch files, so do not hold `fds.lock`."""
+    """Adds the keeper, the limits and the sandbox. It touches files: do not hold `fds.lock`."""
+    if plan.shares_our_session and features.has_keeper():
+        plan.need_keeper("contain='auto'")
+    elif plan.shares_our_session:
+        plan.contain_as(plan.contain, new_group=False)  # the group or the process, and no more
     if plan.command.limits is not None:
         limits.add_to(plan, plan.command.limits)
     if plan.command.sandbox is not None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import errno
 import os
+import time
 from typing import Any
 
 from . import blocks, fds, features, lanes, tether
-from .containment import Group, PinnedGroup, Single
+from .containment import Family
 from .failure import read_report
 from .native import ffi, lib
 from .plan import Plan
@@ -15,6 +15,8 @@ from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Process
 from .reaping import OwnChild
 
 _BACKENDS = {"clone3": lib.AC_CLONE3, "clone": lib.AC_CLONE, "vfork": lib.AC_VFORK}
+
+_WATCHED_AFTER = 1.0  # A child that has run for this many seconds is worth a watchdog.
 
 # Held, so that a collector that takes a whole loop cannot close their descriptors first.
 _live: set[LocalProcess] = set()
@@ -29,6 +31,16 @@ def start(plan: Plan) -> LocalProcess:
         if (process := _launch_on(backend, plan)) is not None:
             return process
         features.give_up_on(backend)
+
+
+def _start_watchdog(plan: Plan) -> LocalProcess:
+    blocks.await_closing()  # for the child before it, which is about to be no longer the newest
+    process = start(plan)
+    blocks.await_closing()
+    return process
+
+
+_watchdog = tether.Watchdog(_start_watchdog)
 
 
 class Burst:
@@ -49,9 +61,6 @@ class Burst:
 def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     """Returns None if the kernel refuses this backend."""
     has_pidfd = backend != "vfork"
-    kind = Single
-    if plan.contain == "group" and not plan.flags & lib.AC_KEPT:
-        kind = Group if has_pidfd and features.has_group_signal() else PinnedGroup
     if has_pidfd and not features.block_shows_exec():
         plan.confirm_exec()
     block = blocks.Block(plan)
@@ -67,34 +76,54 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
         if not block.memory.pid:
             block.reclaim()
         else:
-            process = LocalProcess(plan, block, kind)
+            process = LocalProcess(plan, block)
             if result is None:
                 process.abandon()
     if process is None:
         if not was_refused:
             fds.checked(result)
         return None
+    try:
+        process.secure(plan)
+    except BaseException:
+        process.abandon()
+        raise
     if not has_pidfd and plan.flags & lib.AC_TETHER and not plan.flags & lib.AC_KEPT:
         tether.tie_to_thread(process)
     return process
 
 
 class LocalProcess(Process):
-    containment: Single
+    containment: Family
 
-    def __init__(self, plan: Plan, block: blocks.Block, kind: type[Single]) -> None:
+    def __init__(self, plan: Plan, block: blocks.Block) -> None:
         launched = block.memory
         waiter = launched.waiter if launched.pidfd < 0 else None
         self._child = OwnChild(launched.pid, fds.Fd(launched.exit_fd, True), waiter)
         super().__init__(launched.pid, self._child.pidfd)
         *self.pipes, self._report_fd = block.take_pipes()
-        self._tether = None if launched.tether[0] < 0 else tether.Tether(*launched.tether)
-        if launched.tether_error == errno.EMFILE:  # Make room before anybody runs into the limit.
-            tether.give_one_up()
-        self.containment = kind(self._child, self._tether)
+        scope = lib.AC_CONTAIN_PROCESS if plan.flags & lib.AC_KEPT else plan.scope
+        self.containment = Family(self._child, scope)
+        self._tether = None
+        self._lacks_pipe = launched.tether[0] < 0
+        if plan.flags & lib.AC_TETHER and not plan.flags & lib.AC_KEPT:
+            ends = () if self._lacks_pipe else tuple(launched.tether)
+            self._tether = tether.Tether(self.pid, scope, ends, _watchdog)
+        self._began = time.monotonic()
         self._plan: Plan | None = plan  # until we know how the exec went
         self._block = block
         _live.add(self)
+
+    def secure(self, plan: Plan) -> None:
+        """Enlists the watchdog: now if the child's tether is no use, and otherwise later."""
+        if self._tether is None:
+            return
+        if self._lacks_pipe or (plan.uid is not None and not tether.reaches_other_users()):
+            self._tether.enlist_watchdog()
+        else:
+            self.first_look = _WATCHED_AFTER
+        if self._lacks_pipe:
+            tether.give_one_up()  # Make room before anybody runs into the limit.
 
     def waits_on(self) -> tuple[int, ...]:
         if self.state >= EXITED:
@@ -108,7 +137,7 @@ class LocalProcess(Process):
             child, before = self._child, self.state
             if before >= EMPTY or (child.exit_fd.number < 0 and self.owner != os.getpid()):
                 return False
-            has_exited = before is EXITED or child.wait(self.containment.pins_leader)
+            has_exited = before is EXITED or child.wait()
             news = self._plan is not None and self._confirm(self._plan, has_exited)
             if has_exited:
                 self.status, self.usage = child.status, child.usage
@@ -116,7 +145,13 @@ class LocalProcess(Process):
                 self.state = EXITED
                 if self.containment.is_empty():
                     self._end()
-            return news or self.state is not before
+            # A loop's timer may be a little early.
+            if self._tether and 0 < 0.9 * self.first_look < time.monotonic() - self._began:
+                self.first_look = 0
+                self._tether.enlist_watchdog()
+        if self.state >= EMPTY:
+            _watchdog.reap_dismissed()
+        return news or self.state is not before
 
     def _confirm(self, plan: Plan, has_exited: bool) -> bool:
         """Finds out whether the exec is behind it, and how that went."""
@@ -147,6 +182,8 @@ class LocalProcess(Process):
             self._block.reclaim(child_is_dead=True)
         if self._tether is not None:
             self._tether.pull()
+            self._tether = None
+        self.containment.close()
         _live.discard(self)
         if lanes.free and len(_live) <= 1 and not lanes.bursts:
             lanes.close_spare()
@@ -156,6 +193,8 @@ class LocalProcess(Process):
         if self._tether is not None:
             with fds.lock:
                 self._tether.untie()
+                self._tether = None
+            _watchdog.reap_dismissed()
 
     def tidy(self) -> None:
         if self._plan is None and self._report_fd is not None:

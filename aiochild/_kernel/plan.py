@@ -7,7 +7,7 @@ import os
 import signal
 import struct
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .._model.command import Command
 from .._model.maps import Variables
@@ -15,18 +15,13 @@ from . import environment, fds
 from .identity import Identity
 from .native import KEEPER_PATH, lib, pack
 
-if TYPE_CHECKING:
-    from .process import Process
-
 _RECORD = struct.Struct("2I")
 _MOVE = struct.Struct("3i")
 _INTEGER = struct.Struct("i")
 _OWN_DESCRIPTORS = (b"/dev/fd/", b"/proc/self/fd/")
-_CONTAINMENTS = {
-    "": lib.AC_CONTAIN_PROCESS,
+_SCOPES = {
     "process": lib.AC_CONTAIN_PROCESS,
     "group": lib.AC_CONTAIN_GROUP,
-    "session": lib.AC_CONTAIN_SESSION,
     "tree": lib.AC_CONTAIN_TREE,
 }
 
@@ -51,7 +46,7 @@ class Report(NamedTuple):
 # Says what went wrong and names the file at fault, or gives None for a step that is not its own.
 Explainer: TypeAlias = Callable[[Report, "Plan"], tuple[str, str | bytes] | None]
 # Gets a message from the keeper, and takes over the descriptor that came with it.
-Listener: TypeAlias = Callable[["Process", bytes, fds.Fd | None], object]
+Listener: TypeAlias = Callable[[Any, bytes, fds.Fd | None], object]
 
 
 class Plan:
@@ -64,13 +59,14 @@ class Plan:
 
     def __init__(self, command: Command, *, sets_pwd: bool = True) -> None:
         self.command = command
-        self.program = command._encoded.partition(b"\0")[0]
+        self.program = os.fsencode(command.argv[0])
         self.environment = self.inherited = environment.inherited()
         self.cwd = b""
         self.identity: Identity | None = None
         self.flags: int = lib.AC_CLOSE_OTHERS | lib.AC_TETHER
         self.contain = ""  # Nothing stops it but its caller, as under asyncio.
         self.execs = True  # False for a child that goes on running Python, as a fork server's does
+        self.scope: int = lib.AC_CONTAIN_PROCESS  # what is stopped with it: see api/family.h
         self.pipe_size = 0
         self.moves: tuple[Move, ...] = ()
         self.paths: tuple[bytes, ...] = ()  # of the moves that open one
@@ -235,10 +231,20 @@ class Plan:
             contain = "process" if keeps_terminal else "group"
         stays = contain == "process" or (keeps_terminal and contain != "group")
         self.contain_as(contain, new_group=not stays)
+        if contain != "tree" and command.contain != "process":
+            self.scope = lib.AC_CONTAIN_SESSION
+            # A new session is scheduled as a group of its own, whatever its members' nice.
+            if not stays and not command.nice:
+                self.lead_session()
+
+    @property
+    def shares_our_session(self) -> bool:
+        """Whether only a keeper could tell the child's family from the rest of its session."""
+        return self.scope == lib.AC_CONTAIN_SESSION and not self.flags & lib.AC_NEW_SESSION
 
     def contain_as(self, contain: str, *, new_group: bool) -> None:
         """With `new_group` the child leads a session too, if we have a controlling terminal."""
-        self.contain = contain
+        self.contain, self.scope = contain, _SCOPES[contain]
         if new_group:
             self.flags |= lib.AC_NEW_GROUP
         if contain == "tree":
@@ -276,7 +282,7 @@ class Plan:
         records = [
             (lib.AC_RECORD_MOVES, b"".join([_MOVE.pack(*move) for move in self.moves])),
             (lib.AC_RECORD_PROGRAM, self.program),
-            (lib.AC_RECORD_ARGUMENTS, self.command._encoded + b"\0"),
+            (lib.AC_RECORD_ARGUMENTS, b"\0".join([*map(os.fsencode, self.command.argv), b""])),
             (lib.AC_RECORD_ENVIRONMENT, self.environment.block),
             *[(lib.AC_RECORD_PATH, path) for path in self.paths],
             *self.records,
@@ -289,8 +295,7 @@ class Plan:
         for tag, body in records:
             pieces += _RECORD.pack(tag, len(body)), body, bytes(8 - len(body) % 8)
         data = b"".join(pieces)
-        contain = _CONTAINMENTS[self.contain]
-        return pack("ac_plan", size=len(data), flags=self.flags, contain=contain) + data
+        return pack("ac_plan", size=len(data), flags=self.flags, contain=self.scope) + data
 
 
 def _bits(signals: Iterable[int]) -> int:

@@ -64,13 +64,16 @@ class Process(ABC):
     poll and signal.
     """
 
-    first_look = 0.0  # If set, `waits_on` misses news until a `poll`, which is due this soon.
-    parent_guards_start = False  # It does as `signal` would, since it hears of the exec first.
+    first_look = 0.0  # If set, it needs one `poll` after this many seconds, news or no news.
+    # True if the child's keeper turns signals into SIGKILL until the exec. The keeper learns of
+    # the exec before we do.
+    parent_guards_start = False
     pipes: list[fds.Fd | None]  # our ends, by the child's number, for the owner to take
     containment: Containment
     breach: TreeLimit | None = None  # for which its keeper killed the tree
     culprit: Culprit | None = None  # what was at fault, after a `failure`
     denials: tuple[Denial, ...] = ()  # what its sandbox refused it, oldest first
+    is_clearing_up = False  # The tree has ended, and its keeper is removing the files that it left.
     _seen = Usage(0.0, 0.0, None)  # the most that it is known to have used, before the end
 
     def __init__(self, pid: int, pidfd: fds.Fd | None) -> None:
@@ -129,6 +132,11 @@ class Process(ABC):
                 number = number and signal.SIGKILL
             if self.state < EMPTY:
                 send(number)
+
+    def members(self) -> list[int]:
+        """The pids of all that is contained and alive, as far as /proc shows."""
+        with fds.lock:
+            return self.containment.members() if self.state < EMPTY else []
 
     def kill(self) -> None:
         try:

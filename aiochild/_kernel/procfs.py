@@ -19,31 +19,6 @@ def proc_is_ours() -> bool:
         return False
 
 
-def live_member(group: int, suspect: int | None) -> int | None:
-    """A live process of the group, trying `suspect` first; 0 if we cannot tell."""
-    if suspect and _group_of(suspect) == group and _is_alive(suspect):
-        return suspect
-    if not proc_is_ours():
-        return 0
-    seen: set[int] = set()
-    try:
-        # A member may fork and exit while we look, so look until nothing has changed.
-        for _ in range(4):
-            fresh = [pid for pid in _pids() if pid not in seen]
-            settled = bool(seen)
-            for pid in fresh:
-                found = _group_of(pid)
-                if found == group and _is_alive(pid):
-                    return pid
-                settled = settled and found not in (group, None)
-            if settled:
-                return None
-            seen.update(fresh)
-    except OSError:
-        pass
-    return 0
-
-
 def group_exists(group: int) -> bool:
     """Zombies count."""
     try:
@@ -51,11 +26,6 @@ def group_exists(group: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def outlives_leader(group: int) -> bool:
-    """Once the leader is reaped. If a process has its number, the group had ended by then."""
-    return group_exists(group) and _group_of(group) is None
 
 
 def group_members(group: int) -> list[int]:

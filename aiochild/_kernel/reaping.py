@@ -25,25 +25,24 @@ class OwnChild:
         self.exit_fd = exit_fd
         self.pidfd = exit_fd if waiter is None else None
         self._waiter = waiter
-        self._record = ffi.new(_EXIT)  # now, while the child runs, and not once it is awaited
         self.has_exited = False
         self.is_reaped = False  # By anyone. From then on the number may be a stranger's.
         self.status: ExitStatus | None = None  # None after the exit, if other code reaped it.
         self.usage: Usage | None = None
 
-    def wait(self, leave_unreaped: bool = False) -> bool:
-        """Returns whether it has exited."""
+    def wait(self) -> bool:
+        """Reaps the child if it has exited, and returns whether it has."""
         if self._waiter is not None and not lib.ac_waiter_finished(self._waiter):
             return False
         if not self.is_reaped:
-            record = self._record
-            result = self._waitid(leave_unreaped, record)
+            record = ffi.new(_EXIT)
+            result = self._waitid(False, record)
             if result == 0:
                 return False
             if result < 0 and result != -errno.ECHILD and not fds.is_ready(self.exit_fd.number):
                 return False  # waitid has been filtered since the probe
-            self.is_reaped = result < 0 or not leave_unreaped
-            if result > 0 and not self.has_exited:
+            self.is_reaped = True
+            if result > 0:
                 self.status, self.usage = from_wait_status(record.status), read_usage(record)
                 self.has_exited = True
         if not self.has_exited:
@@ -66,31 +65,22 @@ class OwnChild:
         # If that number still runs, it has gone to another child of the host's.
         return -errno.ECHILD if has_exited and result == 0 else result
 
-    # These return an errno, or 0.
+    def holds_its_number(self) -> bool:
+        """Whether the child is unreaped, so that no stranger can have its pid."""
+        self.is_reaped = self.is_reaped or self._waitid(True, ffi.new(_EXIT)) == -errno.ECHILD
+        return not self.is_reaped
 
     def signal(self, number: int) -> int:
+        """Signals the child alone. Returns an errno, or 0."""
         if self.has_exited:
             return 0
         if self.pidfd is not None:
             error: int = -lib.ac_pidfd_signal(self.pidfd.number, number, False)
             if error in (0, errno.ESRCH):
                 return error
-        return self.signal_by_number(number, to_group=False)
-
-    def signal_group(self, number: int) -> int:
-        """Through the pidfd, which reaches the group even after the reap."""
-        error: int = -lib.ac_pidfd_signal(self.exit_fd.number, number, True)
-        if error in (0, errno.ESRCH) or self.is_reaped:
-            return error
-        return self.signal_by_number(number, to_group=True)
-
-    def signal_by_number(self, number: int, *, to_group: bool) -> int:
-        """Only while the child is unreaped, and so still holds that number."""
-        if self.is_reaped or self._waitid(True, ffi.new(_EXIT)) < 0:
-            self.is_reaped = True
-            return errno.ESRCH
         try:
-            os.kill(-self.pid if to_group else self.pid, number)
-        except OSError as error:
-            return error.errno or errno.EPERM
+            if self.holds_its_number():
+                os.kill(self.pid, number)
+        except OSError as refusal:
+            return refusal.errno or errno.EPERM
         return 0

@@ -42,10 +42,10 @@ class Delegated(Containment):
         self._members = members
 
     def signal(self, number: int) -> None:
-        if number and not self._was_killed:
+        if number and self.is_listening and not self._was_killed:
             self.request(lib.AC_REQUEST_SIGNAL, number)
             self._was_killed = number == signal.SIGKILL  # One is enough: the parent repeats it.
-        elif number and self.is_listening:
+        elif number:
             self._wake_parent()
 
     def signal_leader(self, number: int) -> None:

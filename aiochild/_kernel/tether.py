@@ -1,71 +1,179 @@
-"""What kills a child's group when we die or exec, and its process when its thread ends.
+"""What kills a child and its family when we die or exec, or when the child's thread ends.
 
-native/child/tether.c says how a tether works. Everything here needs `fds.lock`.
+Three things do, since none reaches everything:
+
+- The parent-death signal kills the child alone. The child asks for it itself.
+- A tether has the kernel kill the child's process group. native/child/tether.c says how. It is
+  nearly free, but it takes two descriptors, misses the other groups of the child's session, and
+  reaches another user's processes only if we are the machine's real root.
+- The watchdog, a helper process, kills whole families. It takes two descriptors however many
+  children it watches, but it is slow to start. So it is enlisted only for a child that lacks a
+  tether which can reach it, or that has run for a while. It ends with the last of those.
+
+Everything here needs `fds.lock`.
 """
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 
+from .._model.command import Command
 from . import fds
-from .native import lib
+from .native import lib, pack
+from .plan import Plan
 from .process import Process
 
-_tied: dict[Tether, None] = {}
-_kept: set[Tether] = set()
+
+class Watchdog:
+    """Our side of native/keeper/watchdog.c. `launch` starts a child of this process."""
+
+    def __init__(self, launch: Callable[[Plan], Process]) -> None:
+        self._launch = launch
+        self._wards: dict[Tether, None] = {}
+        self._process: Process | None = None
+        self._pipe: fds.Fd | None = None
+        self._dismissed: list[Process] = []
+        fds.after_fork.append(self._forget)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
+    def enlist(self, tether: Tether) -> None:
+        """If no watchdog can be started now, the next call tries again."""
+        is_new = tether not in self._wards
+        self._wards[tether] = None
+        if not self.is_running or (is_new and not self._tell(tether)):
+            self._start()
+
+    def release(self, tether: Tether) -> None:
+        if tether in self._wards:
+            del self._wards[tether]
+            if not self._wards:
+                self._dismiss()
+            elif self.is_running and not self._tell(tether, is_released=True):
+                self._start()
+
+    def reap_dismissed(self) -> None:
+        """Waits the moment that a killed watchdog takes to end. Do not hold `fds.lock`."""
+        with suppress(IndexError):
+            while True:
+                self._dismissed.pop().abandon()
+
+    def _tell(self, tether: Tether, is_released: bool = False) -> bool:
+        """False if the watchdog was killed, or is so far behind that it must be replaced."""
+        news = pack("ac_ward", pid=tether.pid, contain=tether.scope, is_released=is_released)
+        try:
+            return self._pipe is not None and fds.write(self._pipe.number, news) > 0
+        except OSError:
+            return False
+
+    def _start(self) -> None:
+        self._dismiss()
+        plan = Plan(Command(["aiochild-keeper"], env={}, die_with_parent=False))
+        plan.need_keeper("die_with_parent")
+        plan.flags |= lib.AC_KEPT | lib.AC_WATCHDOG
+        try:
+            theirs, self._pipe = fds.pipe(False)
+            plan.hand(theirs, lib.AC_CHANNEL)
+            os.set_blocking(self._pipe.number, False)
+            self._process = self._launch(plan)
+        except OSError:
+            self._dismiss()
+        finally:
+            plan.close_handed()
+        for tether in list(self._wards):
+            self._tell(tether)
+
+    def _dismiss(self) -> None:
+        """Kills it before closing the pipe, whose end it would take for our death."""
+        process, pipe, self._process, self._pipe = self._process, self._pipe, None, None
+        if process is not None:
+            process.kill()
+            self._dismissed.append(process)
+        if pipe is not None:
+            pipe.close()
+
+    def _forget(self) -> None:
+        self._wards.clear()
+        self._dismissed.clear()
+        self._process = self._pipe = None
+
+
+_MOST_AT_ONCE = 4  # of the tethers that give way, so that the watchdog can start
+
+_with_pipes: dict[Tether, None] = {}  # oldest first
 
 
 class Tether:
-    """Its process holds it until the end, so its descriptors need no finalizer."""
+    """Ties one child to our life. Its process holds it until the end, so it needs no finalizer.
 
-    __slots__ = ("_ends",)
+    `ends` are the tether's pipe, or none if descriptors were short.
+    """
 
-    def __init__(self, *ends: int) -> None:
+    def __init__(self, pid: int, scope: int, ends: tuple[int, ...], watchdog: Watchdog) -> None:
+        self.pid = pid
+        self.scope = scope
         self._ends = ends
-        _tied[self] = None
+        self._watchdog = watchdog
+        if ends:
+            _with_pipes[self] = None
 
-    def keep(self) -> bool:
-        """From now on it does not give way. Returns False if it already has."""
-        if self._ends:
-            _kept.add(self)
-        return bool(self._ends)
-
-    def signal(self, number: int) -> int:
-        """Returns an errno, or 0."""
-        error: int = -lib.ac_tether_signal(*self._ends, number)
-        return error
+    def enlist_watchdog(self) -> None:
+        self._watchdog.enlist(self)
 
     def untie(self) -> None:
-        if self._ends:
-            lib.ac_tether_disarm(*self._ends)
-            self.pull()
+        """Lets the child outlive us."""
+        self._close(disarm=True)
+        self._watchdog.release(self)
 
     def pull(self) -> None:
-        """Closes it. That kills whatever is still tied, unless this is a forked copy."""
+        """Closes the tether, which kills whatever is still in the child's group."""
+        self._close(disarm=False)
+        self._watchdog.release(self)
+
+    def _close(self, *, disarm: bool) -> None:
         ends, self._ends = self._ends, ()
         if ends:
-            del _tied[self]
-            _kept.discard(self)
-            lib.ac_tether_pull(*ends)
-
-
-def _forget() -> None:
-    for tether in list(_tied):
-        tether.pull()
+            del _with_pipes[self]
+            lib.ac_tether_close(*ends, disarm)
 
 
 def give_one_up() -> bool:
-    """The oldest go last: they are the likeliest to belong to what runs for long."""
-    for tether in reversed(_tied):
-        if tether not in _kept:
-            tether.untie()
-            return True
-    return False
+    """Frees a tether's descriptors, and leaves its child to the watchdog. False if there is none.
+
+    The oldest go last: they are the likeliest to belong to what runs for long.
+    """
+    gave_way = False
+    for tether in list(_with_pipes)[: -_MOST_AT_ONCE - 1 : -1]:
+        gave_way = True
+        tether._close(disarm=True)
+        tether.enlist_watchdog()
+        if tether._watchdog.is_running:  # Otherwise it may need more room to start.
+            break
+    return gave_way
+
+
+def _forget() -> None:
+    for tether in list(_with_pipes):
+        tether._close(disarm=False)  # The original's copies stay open, so nothing fires.
 
 
 fds.after_fork.append(_forget)
 fds.dispensers["tethers"] = give_one_up
+
+
+def reaches_other_users() -> bool:
+    """Root in a user namespace may signal them, but its tethers may not."""
+    try:
+        with open("/proc/self/uid_map", "rb") as file:
+            return os.geteuid() == 0 and file.read().split() == [b"0", b"0", b"4294967295"]
+    except OSError:  # There is no /proc, or this kernel has no user namespaces.
+        return os.geteuid() == 0
 
 
 class _ThreadTether:

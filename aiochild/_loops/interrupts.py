@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from .._kernel.signals import same_action
+
 
 class Interrupts:
     """Between `hold` and `release`, handlers run only inside `allowed`."""
@@ -27,7 +29,8 @@ class Interrupts:
             if callable(handler := _signal.getsignal(number)):
                 self._handlers[number] = handler
                 try:
-                    _signal.signal(number, self._on_signal)
+                    with same_action(number):
+                        _signal.signal(number, self._on_signal)
                 except ValueError:  # This is not the main thread, so no handler runs in it.
                     self._handlers.clear()
                     break
@@ -37,7 +40,8 @@ class Interrupts:
         try:
             for number, handler in self._handlers.items():
                 if _signal.getsignal(number) == self._on_signal:  # A callback may have set another.
-                    _signal.signal(number, handler)
+                    with same_action(number):
+                        _signal.signal(number, handler)
         finally:
             self._is_holding = False
             self._run_pending()

@@ -56,10 +56,6 @@ class Command(Options):
         vars(self)["argv"] = _check_argv(argv)
         self._set(check_options(options))
 
-    @property
-    def _encoded(self) -> bytes:
-        return b"\0".join(map(os.fsencode, self.argv))
-
     def _set(self, checked: Mapping[str, Any]) -> None:
         options = {**self._options, **checked}
         for name, value in checked.items():

@@ -73,7 +73,7 @@ static int finish(struct ac_block *block, int backend, const struct ac_lane *lan
     int pid = ac_launch(block, backend, lane);
     CHECK(pid > 1 && block->tether[0] > 2);
     if (signal)
-        CHECK(ac_tether_signal(block->tether[0], block->tether[1], signal) == 0);
+        CHECK(kill(pid, signal) == 0);
     until_readable(block->exit_fd);
     CHECK(ac_wait(block->pidfd, pid, 0, &outcome) == 1);
     if (block->waiter)

@@ -11,9 +11,9 @@ from functools import partial
 import pytest
 
 import aiochild
-from tests.support import everywhere, in_host, needs_root
+from tests.support import in_host, needs_root, on_each_backend
 
-pytestmark = everywhere
+pytestmark = on_each_backend
 
 
 @pytest.fixture(params=["auto", "tree"])

@@ -9,9 +9,9 @@ import anyio
 import pytest
 
 from aiochild import PIPE, run, spawn
-from tests.support import everywhere, in_host
+from tests.support import in_host, on_each_backend
 
-pytestmark = everywhere
+pytestmark = on_each_backend
 
 
 @pytest.fixture(params=["auto", "tree"])

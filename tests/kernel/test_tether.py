@@ -164,7 +164,8 @@ def test_it_gives_way_when_descriptors_run_short(filled):
         async def main():
             aiochild.features()
             resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))
-            assert await most() == await most(die_with_parent=False) > 25
+            # The watchdog, which takes the tethers' place, costs as much as one child.
+            assert await most() >= await most(die_with_parent=False) - 1 > 25
         go(main)
     """)
 

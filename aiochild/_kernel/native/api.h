@@ -11,6 +11,8 @@
 
 #include "api/host.h"
 
+#include "api/family.h"
+
 #include "api/keeper.h"
 
 #include "api/limits.h"

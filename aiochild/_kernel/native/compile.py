@@ -57,9 +57,13 @@ class Compiler:
         return self.build("macros", "-E", "-dM", SOURCES / "native.h").read_text()
 
     @functools.cached_property
+    def _proc_objects(self) -> list[Path]:
+        return self._without_libc("proc")
+
+    @functools.cached_property
     def _keeper_objects(self) -> list[Path]:
         # Compiled apart from the link: given -nostdlib, zig hides libc's headers too.
-        return self._without_libc("keeper")
+        return [*self._without_libc("keeper"), *self._proc_objects]
 
     def keeper(self, child_objects: Sequence[Path]) -> Path:
         # Static even with a libc: its environment is the child's plan, which no loader may read.
@@ -91,7 +95,7 @@ class Compiler:
 
     def with_core(self, name: str, child_objects: Sequence[Path], *arguments: str | Path) -> Path:
         """Links the parent's side and the child's with the given sources."""
-        parent = [*_sources("host"), *_sources("server")]
+        parent = [*_sources("host"), *_sources("server"), *self._proc_objects]
         return self.build(name, *arguments, *parent, *child_objects, "-pthread")
 
     def extension(self, child_objects: Sequence[Path]) -> Path:

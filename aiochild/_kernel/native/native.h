@@ -52,6 +52,7 @@
 /* child/: raw system calls only. */
 int ac_child_main(void *block);
 _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index);
+int ac_leads_session(const struct ac_plan *plan);
 void ac_set_up(struct ac_block *block);
 _Noreturn void ac_finish(struct ac_block *block);
 _Noreturn void ac_become_keeper(struct ac_block *block);

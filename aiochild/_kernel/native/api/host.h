@@ -54,9 +54,12 @@ void ac_lane_drain(const struct ac_lane *lane);
 /* ---- The tether ---- */
 
 int ac_tether_tie(int target, int *ends);
-void ac_tether_pull(int read_end, int write_end);
-void ac_tether_disarm(int read_end, int write_end);
-int ac_tether_signal(int read_end, int write_end, int signal);
+void ac_tether_close(int read_end, int write_end, int disarm);
+
+/* What the host writes to its watchdog. */
+struct ac_ward {
+    int32_t pid, contain, is_released, unused;
+};
 
 /* ---- Probing ---- */
 
@@ -85,14 +88,12 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result);
 int ac_exit_info(int pidfd);
 int ac_hung_up(int fd);
 int ac_signal_fd(uint64_t signals);
-int ac_timer_fd(long period_ns);
 void ac_close(int fd);
-uint64_t ac_get_signal_mask(void);
-void ac_put_signal_mask(uint64_t mask);
+enum { AC_SIGNAL_ACTION_SIZE = 64 };
+int ac_swap_signal_action(int number, const char *action, char *old);
 int ac_plug_streams(void);
 void ac_unplug_streams(int plugs);
 int ac_socket_pair(int *ends, int stream);
-void ac_populate(const char *start, size_t size);
 ssize_t ac_write(int fd, const char *data, size_t size);
 ssize_t ac_send(int fd, const char *data, size_t size, const int *fds, size_t count);
 

@@ -12,6 +12,7 @@ enum { AC_STARTED = 1, AC_FAILED, AC_EXITED, AC_EMPTY, AC_USAGE };
 
 struct ac_message {
     int32_t kind, pid;
+    int32_t keeper, session; /* the keeper's own pid, and the session that the child began in */
     int32_t over; /* the limit for which the tree was killed, or 0 */
     struct ac_exit exit;
     struct ac_report report;

@@ -11,10 +11,11 @@ enum {
     AC_TERMINAL = 0x10,       /* descriptor 0 becomes the controlling terminal */
     AC_CONFIRM = 0x20,        /* the caller wants an event at the exec */
     AC_KEPT = 0x40,           /* exec the keeper, which carries the plan out in a child */
-    AC_IDS_AFTER_EXEC = 0x80  /* exec the keeper program to change ids; ac_launch sets it */
+    AC_IDS_AFTER_EXEC = 0x80, /* exec the keeper program to change ids; ac_launch sets it */
+    AC_WATCHDOG = 0x100       /* with AC_KEPT: the keeper program becomes the host's watchdog */
 };
 
-/* What is stopped with the child. */
+/* What is stopped with the child: see family.h. Only a keeper can hold a tree. */
 enum { AC_CONTAIN_PROCESS, AC_CONTAIN_GROUP, AC_CONTAIN_SESSION, AC_CONTAIN_TREE };
 
 struct ac_plan {

@@ -66,6 +66,14 @@ static int has_controlling_terminal(void)
     return fd >= 0;
 }
 
+/* A background group that touches the terminal is stopped, and would hang. In a session of its
+ * own it gets an error instead. */
+int ac_leads_session(const struct ac_plan *plan)
+{
+    return plan->flags & AC_NEW_SESSION ||
+           (plan->flags & AC_NEW_GROUP && has_controlling_terminal());
+}
+
 /* What was sent to the parent's group while we were still in it was not meant for us. */
 static void discard_pending_signals(void)
 {
@@ -80,9 +88,7 @@ static int choose_group(struct ac_block *block)
 {
     uint32_t flags = block->plan.flags;
     const int32_t *joined = ac_record(block, AC_RECORD_JOIN_GROUP);
-    /* A background group that touches the terminal is stopped, and would hang.
-     * In a session of its own it gets an error instead. */
-    int session = flags & AC_NEW_SESSION || (flags & AC_NEW_GROUP && has_controlling_terminal());
+    int session = ac_leads_session(&block->plan);
     if (session)
         ac_check(block, AC_STEP_GROUP, RAW(SYS_setsid), 0);
     else if (flags & AC_NEW_GROUP)

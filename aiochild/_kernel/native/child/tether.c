@@ -23,34 +23,19 @@ int ac_tether_tie(int target, int *ends)
             (result = RAW(SYS_fcntl, ends[i], F_SETSIG, SIGKILL)) >= 0)
             result = RAW(SYS_fcntl, ends[i], F_SETFL, O_ASYNC | O_NONBLOCK);
     if (result < 0) {
-        ac_tether_disarm(ends[0], ends[1]);
-        ac_close_all(ends, 2);
+        ac_tether_close(ends[0], ends[1], 1);
+        ends[0] = ends[1] = -1;
     }
     return (int)result;
 }
 
-void ac_tether_pull(int read_end, int write_end)
+/* Unless it is disarmed first, or another process has copies, this kills the target. */
+void ac_tether_close(int read_end, int write_end, int disarm)
 {
+    if (disarm) {
+        RAW(SYS_fcntl, read_end, F_SETOWN, 0);
+        RAW(SYS_fcntl, write_end, F_SETOWN, 0);
+    }
     RAW(SYS_close, read_end);
     RAW(SYS_close, write_end);
-}
-
-void ac_tether_disarm(int read_end, int write_end)
-{
-    RAW(SYS_fcntl, read_end, F_SETOWN, 0);
-    RAW(SYS_fcntl, write_end, F_SETOWN, 0);
-}
-
-/* Signals the target, whoever may have its number by now. A write fires the read end. Some
- * kernels do that only for an empty pipe, so we read the byte back, with the other end quiet. */
-int ac_tether_signal(int read_end, int write_end, int signal)
-{
-    char byte = 0;
-    RAW(SYS_fcntl, write_end, F_SETFL, O_NONBLOCK);
-    long result = RAW(SYS_fcntl, read_end, F_SETSIG, signal);
-    if (result >= 0 && (result = RAW(SYS_write, write_end, &byte, 1)) > 0)
-        result = RAW(SYS_read, read_end, &byte, 1);
-    RAW(SYS_fcntl, read_end, F_SETSIG, SIGKILL);
-    RAW(SYS_fcntl, write_end, F_SETFL, O_ASYNC | O_NONBLOCK);
-    return result < 0 ? (int)result : 0;
 }

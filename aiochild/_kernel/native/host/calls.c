@@ -6,7 +6,6 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 int ac_pidfd_open(int pid)
@@ -52,16 +51,10 @@ int ac_wait(int pidfd, int pid, int leave_unreaped, struct ac_exit *result)
     return 1;
 }
 
-uint64_t ac_get_signal_mask(void)
+/* Each action is the kernel's own struct, and either may be NULL. */
+int ac_swap_signal_action(int number, const char *action, char *old)
 {
-    uint64_t mask = 0;
-    RAW(SYS_rt_sigprocmask, SIG_BLOCK, 0, &mask, sizeof mask);
-    return mask;
-}
-
-void ac_put_signal_mask(uint64_t mask)
-{
-    ac_set_signal_mask(mask, NULL);
+    return (int)RAW(SYS_rt_sigaction, number, action, old, sizeof(uint64_t));
 }
 
 void ac_close(int fd)
@@ -114,17 +107,6 @@ int ac_signal_fd(uint64_t signals)
     return (int)RAW(SYS_signalfd4, -1, &signals, sizeof signals, O_CLOEXEC | O_NONBLOCK);
 }
 
-int ac_timer_fd(long period_ns)
-{
-    const struct timespec period = {.tv_nsec = period_ns};
-    const struct itimerspec times = {.it_interval = period, .it_value = period};
-    int fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (fd < 0)
-        return -errno;
-    timerfd_settime(fd, 0, &times, NULL); /* if this is refused, it is just never readable */
-    return fd;
-}
-
 int ac_hung_up(int fd)
 {
     struct pollfd entry = {.fd = fd};
@@ -149,14 +131,6 @@ int ac_exit_info(int pidfd)
     if (result == 0 && info.mask & INFO_EXIT)
         return info.status;
     return !final && (result == 0 || result == -ESRCH) ? -EAGAIN : -ENOSYS;
-}
-
-/* Where this is refused, as before Linux 5.14, the pages come by faults. */
-void ac_populate(const char *start, size_t size)
-{
-    enum { POPULATE_WRITE = 23 };
-    size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    RAW(SYS_madvise, start - into_page, into_page + size, POPULATE_WRITE);
 }
 
 /* write(2) without SIGPIPE, which would end a host that does not ignore it. */

@@ -1,8 +1,8 @@
 /* The keeper: a subreaper between the host and a child whose plan needs one.
  *
  * It starts with every signal blocked, runs the plan in a child, reports on the channel (see
- * api/keeper.h), and exits when it has no descendant left. It has no libc, so that it starts
- * fast and adds nothing to the child's peak memory.
+ * api/keeper.h), and exits when nothing that it contains is left. It has no libc, so that it
+ * starts fast and adds nothing to the child's peak memory. guard.c protects it.
  *
  * The same program changes a child's ids, which must not be done in the host's memory.
  * It then execs the child's own program, and keeps nothing. */
@@ -16,7 +16,9 @@
 
 struct ac_keeper ac_keeper;
 
-static int tethered;
+static struct ac_family family; /* what is contained, unless that is the whole tree */
+static int holds_tree, tethered, is_needed_by_daemons;
+static int is_released; /* The host has been told that nothing is left, but daemons live on. */
 static int report_fd = -1, child_fd = -1;
 
 /* ---- The other parts' duties ---- */
@@ -30,7 +32,7 @@ static void begin_duties(struct ac_block *block)
 }
 
 /* Once no descendant is left, or the child could not be made. The host may be dead. */
-static void end_duties(void)
+void ac_keeper_end_duties(void)
 {
     ac_cgroup_remove();
     ac_folders_remove();
@@ -101,6 +103,8 @@ static int is_ready(int fd, short event)
 
 long ac_keeper_send(const void *packet, size_t size, int fd)
 {
+    if (ac_keeper.is_lost)
+        return -EPIPE;
     return ac_send_rights(ac_keeper.channel, packet, size, &fd, fd >= 0);
 }
 
@@ -116,8 +120,8 @@ void ac_keeper_tell(int kind)
     if (RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage) == 0)
         ac_copy_usage(&message->exit, &usage);
     ac_limits_account(message, kind == AC_EMPTY || kind == AC_CHECKPOINT);
-    if (kind == AC_EMPTY)
-        end_duties();
+    if (kind == AC_EMPTY && !is_released)
+        ac_keeper_end_duties();
     message->kind = kind;
     /* If the user has too many descriptors in flight, the news still matters. */
     if (ac_keeper_send(message, sizeof *message, kind == AC_STARTED ? child_fd : -1) < 0)
@@ -138,13 +142,19 @@ long ac_keeper_need(int step, long result, int index)
 
 /* ---- The child and its descendants ---- */
 
-static int child_is_reaped;
+static void signal_contained(int signal)
+{
+    if (holds_tree || ac_keeper.is_lost)
+        ac_signal_descendants(signal);
+    else
+        ac_family_signal(&family, signal);
+}
 
 void ac_keeper_kill(void)
 {
     ac_keeper.is_killing = 1;
     ac_cgroup_kill();
-    ac_signal_descendants(SIGKILL);
+    signal_contained(SIGKILL);
 }
 
 static void report_start(int fd)
@@ -180,12 +190,14 @@ static int reap(void)
         if (pid == 0)
             break;
         if (pid < 0) {
-            if (pid == -ECHILD)
+            if (is_released)
+                ac_keeper_end_duties();
+            else if (pid == -ECHILD)
                 ac_keeper_tell(AC_EMPTY);
             ac_exit_now(pid != -ECHILD);
         }
-        if (pid == ac_keeper.message.pid && !child_is_reaped && !WIFSTOPPED(status)) {
-            child_is_reaped = 1;
+        if (pid == ac_keeper.message.pid && !family.is_reaped && !WIFSTOPPED(status)) {
+            family.is_reaped = 1;
             if (!ac_keeper.has_started)
                 report_start(report_fd);
             ac_keeper.message.exit.status = status;
@@ -193,6 +205,26 @@ static int reap(void)
         }
     }
     return count;
+}
+
+/* Whether only what the keeper does not contain can still be keeping it. */
+static int awaits_family(void)
+{
+    return !holds_tree && family.is_reaped && !is_released && !ac_keeper.is_lost;
+}
+
+/* The call is over, but daemons live on. A sandbox's folders and supervisor must serve them to
+ * their end, so then the keeper stays, and only its guard leaves. */
+static void release_host(void)
+{
+    is_released = is_needed_by_daemons;
+    ac_keeper_tell(AC_EMPTY);
+    if (!is_released)
+        ac_exit_now(0);
+    tethered = ac_keeper.is_killing = 0;
+    ac_keeper_unwatch(ac_keeper.channel);
+    ac_keeper.channel = -1;
+    ac_dismiss_guard();
 }
 
 /* ---- Requests from the host ---- */
@@ -217,10 +249,10 @@ static void obey(int channel)
         if (request.value == SIGKILL || is_starting())
             ac_keeper.is_killing = 1;
         else
-            ac_signal_descendants(request.value);
+            signal_contained(request.value);
         break;
     case AC_REQUEST_SIGNAL_LEADER:
-        if (!child_is_reaped)
+        if (!family.is_reaped)
             RAW(SYS_kill, ac_keeper.message.pid, is_starting() ? SIGKILL : request.value);
         break;
     case AC_REQUEST_CHECKPOINT:
@@ -285,10 +317,8 @@ static void start(struct ac_block *block)
 {
     struct ac_plan *plan = &block->plan;
     uint64_t only_child = (uint64_t)1 << (SIGCHLD - 1);
-    static const unsigned long to_default[8];
     const struct ac_adopted *adopted = ac_record(block, AC_RECORD_ADOPTED);
     int report[2] = {adopted ? adopted->socket : -1, -1};
-    RAW(SYS_rt_sigaction, SIGCHLD, to_default, 0, 8); /* the host may ignore it */
     ac_keeper_need(AC_STEP_SUBREAPER, RAW(SYS_prctl, PR_SET_CHILD_SUBREAPER, 1), 0);
     ac_keeper_need(AC_STEP_PROC, ac_proc_is_ours() ? 0 : -ENOENT, 0);
     long signals = RAW(SYS_signalfd4, -1, &only_child, sizeof only_child, O_CLOEXEC | O_NONBLOCK);
@@ -300,13 +330,14 @@ static void start(struct ac_block *block)
     ac_keeper_watch(report_fd = report[0], report_start);
     ac_keeper_watch(ac_keeper.channel, obey);
     tethered = plan->flags & AC_TETHER;
-    watch_host(plan->parent, adopted ? lose_fork_server : lose_host);
+    holds_tree = plan->contain == AC_CONTAIN_TREE;
+    is_needed_by_daemons = ac_record(block, AC_RECORD_SANDBOX) != 0;
 
     /* Leave the host's group, so that a SIGKILL to that group spares us. A child
      * that stays in the group has to be born there first. */
     if (plan->flags & (AC_NEW_GROUP | AC_NEW_SESSION))
         RAW(SYS_setpgid, 0, 0);
-    plan->parent = (int32_t)RAW(SYS_getpid);
+    plan->parent = ac_keeper.message.keeper = (int32_t)RAW(SYS_getpid);
     plan->report_fd = report[1];
     begin_duties(block);
     if (!adopted)
@@ -317,6 +348,12 @@ static void start(struct ac_block *block)
     close_unwatched();
     ac_supervisor_start(block);
     child_fd = (int)RAW(AC_SYS_PIDFD_OPEN, pid, 0);
+    if (!holds_tree) {
+        ac_family_open(&family, pid, (int)plan->contain, child_fd, (int)signals);
+        family.keeper = ac_keeper.message.keeper;
+        family.session = ac_leads_session(plan) ? pid : (int)RAW(SYS_getsid, 0);
+        ac_keeper.message.session = family.session;
+    }
     if (tethered) { /* for when we are killed too */
         int tether[2];
         ac_tether_tie(ac_tether_target(plan, pid), tether);
@@ -337,6 +374,30 @@ static int take_channel(struct ac_block *block)
     return channel;
 }
 
+static _Noreturn void keep(struct ac_block *block)
+{
+    enum { FIRST_PAUSE_US = 1000, LONGEST_LINGERING_US = 50000, LONGEST_KILLING_US = 500000 };
+    start(block);
+    for (int64_t retry_us = 0, reaped = 0;;) {
+        /* No event says that SIGKILL was resisted, or that a process has left the session. So the
+         * keeper looks again, less and less often. */
+        int must_look_again = ac_keeper.is_killing || awaits_family();
+        int64_t longest = ac_keeper.is_killing ? LONGEST_KILLING_US : LONGEST_LINGERING_US;
+        if (reaped || !must_look_again)
+            retry_us = 0;
+        else if (retry_us < longest)
+            retry_us = retry_us * 2 + FIRST_PAUSE_US;
+        handle_events(reaped || must_look_again ? retry_us : ac_limits_pause_us());
+        reaped = reap();
+        if (ac_keeper.is_killing)
+            ac_keeper_kill();
+        else
+            ac_limits_enforce();
+        if (awaits_family() && ac_family_is_empty(&family) && !reap())
+            release_host();
+    }
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 2 && ac_is_same_string(argv[1], "namespaces")) { /* for ac_probe_namespaces */
@@ -350,20 +411,15 @@ int main(int argc, char **argv)
         return 127;
     if (!(block->plan.flags & AC_KEPT))
         ac_finish(block);
+    if (block->plan.flags & AC_WATCHDOG)
+        ac_watchdog_main(block);
+    static const unsigned long to_default[8];
+    RAW(SYS_rt_sigaction, SIGCHLD, to_default, 0, 8); /* the host may ignore it */
     ac_keeper.channel = take_channel(block);
-    start(block);
-
-    for (int64_t retry_us = 0, reaped = 0;;) {
-        /* What resists SIGKILL is tried again less and less often. */
-        if (reaped || !ac_keeper.is_killing)
-            retry_us = 0;
-        else if (retry_us < 500000)
-            retry_us = retry_us * 2 + 1000;
-        handle_events(reaped || ac_keeper.is_killing ? retry_us : ac_limits_pause_us());
-        reaped = reap();
-        if (ac_keeper.is_killing)
-            ac_keeper_kill();
-        else
-            ac_limits_enforce();
+    if (ac_record(block, AC_RECORD_ADOPTED)) { /* The fork server is this keeper's guard. */
+        watch_host(block->plan.parent, lose_fork_server);
+        keep(block);
     }
+    watch_host(block->plan.parent, lose_host);
+    ac_guard(block, keep);
 }

@@ -1,5 +1,5 @@
 /* What /proc says of a process. */
-#include "keeper.h"
+#include "proc.h"
 
 enum { TICK_US = 10000 }; /* USER_HZ is 100 on every CPU that we build for */
 
