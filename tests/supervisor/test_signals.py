@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from aiochild import Sandbox
+from aiochild import Sandbox, run_sync
 from tests.supervisor.support import assert_outcomes, inside, script
-from tests.support import in_host
+from tests.support import host_argv, in_host
 
 
 @pytest.fixture
@@ -67,3 +67,21 @@ def test_a_signal_to_the_group_that_it_shares_with_its_host_reaches_only_the_tre
         assert result.stdout == b"%d SIGTERM" % os.getpid(), result
     """
     in_host(hosts_code, start_new_session=True)
+
+
+@pytest.mark.usefixtures("old_abi")
+def test_aiochild_itself_stops_its_children_inside():
+    code = """
+        for contain in "group", "tree":
+            try: aiochild.run_sync(shell("sleep 60 & sleep 60", contain=contain), timeout=0.05)
+            except aiochild.ChildTimeout as error: print(error.result.returncode)
+        if (leader := os.fork()) == 0:
+            os.setsid()
+            os._exit(os.fork() == 0 and signal.pause())
+        os.waitpid(leader, 0)
+        import fcntl
+        fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, leader)  # It succeeds while the session lives.
+        os.killpg(leader, signal.SIGKILL)
+    """
+    result = run_sync(host_argv(code), sandbox=Sandbox(), timeout=60, text=True)
+    assert result.stdout == "-15\n-15\n"

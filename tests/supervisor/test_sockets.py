@@ -35,6 +35,7 @@ def test_it_reaches_its_own_listeners_and_not_the_hosts(server):
         "c.send(b'hi'); own.accept()[0].recv(9).decode(), c.getsockopt(6, 1)": ["hi", 1],
         "c.connect(('127.0.0.1', port))": "EISCONN",
         "c = socket.socket(); c.bind(('127.0.0.1', 0)); c.connect(('0.0.0.0', port))": None,
+        "socket.socket().connect(('127.0.0.11', port))": "ECONNREFUSED",  # Docker redirects it.
         "peer = own.accept()[0]; c.close(); peer.recv(1).decode()": "",
         "own.close(); socket.socket().connect(('127.0.0.1', port))": "ECONNREFUSED",
         f"socket.socket().connect(('127.0.0.1', {port}))": "ECONNREFUSED",

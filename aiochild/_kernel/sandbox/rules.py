@@ -86,7 +86,8 @@ def grants(policy: Policy) -> Iterator[Grant]:
     served = served_folders(policy)
     for path in policy.write:
         yield Grant(path, _READ)  # The supervisor guards what is hidden within `write`.
-        yield Grant(path, _RESOLVE_UNIX if path in served else _CHANGE)
+        if path not in served:
+            yield Grant(path, _CHANGE)
     for path in (b"/",) if policy.read is None else policy.read:
         yield from _around(path, _READ_CONTENTS, unreadable)
         yield from _around(path, _READ_DIR, unlistable)

@@ -178,9 +178,8 @@ def _sockets(gaps: Gap, has_namespaces: bool) -> Iterator[Rule]:
         for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):  # This one connects.
             yield Rule(call, refuse(errno.EOPNOTSUPP), _has(flags, _MSG_FASTOPEN))
         for level, options in _JOINING_OPTIONS.items():  # The kernel announces each on the network.
-            yield from (
-                Rule("setsockopt", _DENIED, Arg(1, level), Arg(2, each)) for each in options
-            )
+            for option in options:
+                yield Rule("setsockopt", _DENIED, Arg(1, level), Arg(2, option))
     elif Gap.UNIX_SOCKETS in gaps and not has_namespaces:
         # The network is open, but no connect may continue, so the supervisor needs every socket.
         yield Rule("socket", making, Arg(0, _AF_UNIX, equal=False))
@@ -220,9 +219,8 @@ def add_routes(
         if network.version == 4:
             address = bytes(10) + b"\xff\xff" + address
         bits = network.prefixlen + 128 - network.max_prefixlen
-        plan.add(
-            lib.AC_RECORD_ROUTE, pack("ac_route", network=address, prefix_bits=bits, port=port)
-        )
+        route = pack("ac_route", network=address, prefix_bits=bits, port=port)
+        plan.add(lib.AC_RECORD_ROUTE, route)
 
     def hear(process: Process, packet: bytes, connection: fds.Fd | None) -> None:
         if connection is not None:  # If we had no descriptor free, the child sees it closed.
@@ -270,10 +268,7 @@ def _marks(policy: Policy) -> Iterator[tuple[int, Iterable[bytes]]]:
     yield lib.AC_MARK_READ_ONLY, policy.read_only
     yield lib.AC_MARK_HIDDEN, policy.hide
     if policy.isolation == "namespaces":  # The tree has its own of these.
-        yield (
-            lib.AC_MARK_WRITE,
-            [path for path in policy.foreign if path in (SHARED_MEMORY, TERMINALS)],
-        )
+        yield lib.AC_MARK_WRITE, {SHARED_MEMORY, TERMINALS}.intersection(policy.foreign)
     else:
         yield lib.AC_MARK_FOREIGN, policy.foreign
     if policy.shared_memory is not None:

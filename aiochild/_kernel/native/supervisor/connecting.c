@@ -54,6 +54,14 @@ static long connect_unix(struct sv_call *call, const struct sv_socket *socket,
     return sv_connect_at_once(socket->fd, address);
 }
 
+/* In a container, a firewall rule leads 127.0.0.11 to Docker's resolver, whoever listens there. */
+static bool may_be_own(const struct sv_endpoint *endpoint)
+{
+    const struct in6_addr dockers = sv_mapped(htonl(0x7F00000B));
+    return sv_is_loopback(&endpoint->address) && endpoint->port != 0 &&
+           !IN6_ARE_ADDR_EQUAL(&endpoint->address, &dockers);
+}
+
 static long connect_confined(const struct sv_socket *socket, const struct sv_address *address)
 {
     struct sv_endpoint endpoint;
@@ -71,7 +79,7 @@ static long connect_confined(const struct sv_socket *socket, const struct sv_add
     setsockopt(socket->fd, IPPROTO_TCP, FAST_OPEN_AT_CONNECT, &(int){0}, sizeof(int));
 
     bool is_loopback = sv_is_loopback(&endpoint.address);
-    long owners = is_loopback && endpoint.port ? sv_listeners_at(&endpoint) : 0;
+    long owners = may_be_own(&endpoint) ? sv_listeners_at(&endpoint) : 0;
     if (owners < 0)
         return owners;
     if (owners == SV_OWN_LISTENER) {

@@ -119,12 +119,24 @@ long sv_kill(struct sv_call *call, int target, int signal)
     return verdict == -EPERM ? send_to_members(call, group, signal) : verdict;
 }
 
+/* Whether some process has this number as its own, its group's or its session's. */
+static bool is_in_use(int number)
+{
+    SV_OWNED any = open("/", O_RDONLY | O_CLOEXEC); /* which never signals its owner */
+    return fcntl(any, F_SETOWN, number) == 0;
+}
+
 /* F_SETOWN, which chooses who is signalled when a descriptor is ready. */
 long sv_judge_owner(int owner)
 {
     if (owner == 0 || owner == INT_MIN)
         return owner ? -EINVAL : SV_CONTINUE;
-    return owner > 0 ? sv_judge_target(owner) : judge_group(-owner);
+    long verdict = owner > 0 ? sv_judge_target(owner) : judge_group(-owner);
+    /* The kernel takes any number that is in use: that of a process which has yet to make its
+     * group, or of a session whose leader is gone. aiochild relies on both. */
+    if (verdict == -ESRCH && is_in_use(abs(owner)))
+        return sv_judge_target(abs(owner)) == -EPERM ? -EPERM : SV_CONTINUE;
+    return verdict;
 }
 
 long sv_join_group(struct sv_call *call, int pid, int group)

@@ -58,13 +58,13 @@ static inline int sv_take(int *fd)
 
 /* A path that leads to the very file behind one of our descriptors, even an O_PATH one. */
 struct sv_link {
-    char path[32];
+    char path[AC_FD_PATH_SIZE];
 };
 
 static inline struct sv_link sv_link_to(int fd)
 {
     struct sv_link link;
-    snprintf(link.path, sizeof link.path, "/proc/self/fd/%d", fd);
+    ac_fd_path(link.path, fd);
     return link;
 }
 
