@@ -14,8 +14,9 @@ import typing as _typing
 from ._api.child import Child, spawn
 from ._api.many import Job, run_many
 from ._api.pidfd import PidFd
+from ._api.pipe_streams import InputStream, OutputStream
 from ._api.run import pipeline, run, run_sync
-from ._api.streams import InputStream, OutputStream
+from ._api.stream import stream
 from ._api.supervise import Service, supervise
 from ._engine.readiness import when_listening, when_output
 from ._engine.settings import RunOptions
@@ -93,6 +94,7 @@ __all__ = [
     "run_sync",
     "shell",
     "spawn",
+    "stream",
     "supervise",
     "uninstall",
     "when_listening",

@@ -35,7 +35,7 @@ from .._model.pty import Pty
 from .._model.result import Result, describe
 from .._model.status import ExitStatus, Usage
 from .pidfd import PidFd
-from .streams import InputStream, OutputStream
+from .pipe_streams import InputStream, OutputStream
 
 _KEY_REPEAT = 0.05
 _COLLECT_OPTIONS = checks_without("on_start")

@@ -12,8 +12,8 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypeAlias
 
-from .._io.delivery import LineSink, awaitable_on
-from .._io.lines import MAX_LINE
+from .._io.delivery import FunctionSink, awaitable_on
+from .._io.lines import MAX_LINE, Cutter
 from .._io.output import Output
 from .._io.pipeline import stage_routes
 from .._io.routes import Routes
@@ -151,18 +151,17 @@ class Execution:
             if (lines := self._line_sink(child, output)) is not None:
                 output.add_targets([lines])
 
-    def _line_sink(self, child: Started, output: Output) -> LineSink | None:
+    def _line_sink(self, child: Started, output: Output) -> FunctionSink | None:
         settings = self.settings
         callback = settings.on_stdout if output is child.stdio.stdout else settings.on_stderr
         if callback is None:
             return None
         wanted = settings.encoding, settings.errors, settings.line_ends
-        if (lines := output.lines) is not None and lines.settings == wanted:
+        if (lines := output.lines) is not None and lines.cutter.settings == wanted:
             lines.resume(self._own, callback)  # where a cancelled `collect` paused it
         else:
-            lines = LineSink(self._own, callback, *wanted)
-        too_long = Outcome("line_length", MAX_LINE)
-        lines.on_long_line = partial(self._on_excess, child.lifecycle, too_long)
+            lines = FunctionSink(self._own, callback, Cutter(*wanted))
+        lines.on_long_line = partial(self.on_long_line, child.lifecycle)
         return lines
 
     # ---- Stopping
@@ -190,6 +189,9 @@ class Execution:
 
     def _has_breach(self) -> bool:
         return any(lifecycle.has_breach for lifecycle, _ in self.stages)
+
+    def on_long_line(self, lifecycle: Lifecycle) -> None:
+        self._on_excess(lifecycle, Outcome("line_length", MAX_LINE))
 
     def _on_excess(self, lifecycle: Lifecycle, breach: Outcome) -> None:
         if not self._has_breach():

@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from .._io.delivery import ChunkSink
+from .._io.delivery import FunctionSink
+from .._io.lines import Cutter
 from .._io.search import Pattern, Search, check_pattern
 from .._io.stdio import Stdio
 from .._loops.scope import Scope
@@ -96,7 +97,7 @@ class _WhenOutput(Readiness):
         self._pattern = pattern
 
     def begin(self, scope: Scope, stdio: Stdio, child: Any, encoding: str | None) -> Check:
-        check, sinks = Check(), list[ChunkSink]()
+        check, sinks = Check(), list[FunctionSink]()
 
         async def look(search: Search, chunk: bytes) -> None:
             if await search.feed(chunk):
@@ -109,7 +110,7 @@ class _WhenOutput(Readiness):
 
         for output in stdio.outputs:
             search = Search(scope.loop, self._pattern, encoding or "utf-8")
-            sinks.append(ChunkSink(scope, partial(look, search), None, "strict"))
+            sinks.append(FunctionSink(scope, partial(look, search), Cutter(None, "strict")))
             output.add_targets(sinks[-1:])
         return check
 

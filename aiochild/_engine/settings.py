@@ -8,7 +8,6 @@ from typing import Any, TypedDict
 
 from .._io.capture import Keep
 from .._io.feed import Source, as_bytes
-from .._io.lines import check_line_ends
 from .._io.routes import (
     DEVNULL,
     PIPE,
@@ -86,7 +85,7 @@ CHECKS: dict[str, Check] = {
     "keep": lambda name, value: checks.choice(name, value, None, "head", "tail", "ends"),
     "on_stdout": checks.function,
     "on_stderr": checks.function,
-    "line_ends": check_line_ends,
+    "line_ends": checks.line_ends,
     "on_start": checks.function,
 }
 

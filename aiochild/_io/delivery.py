@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 from collections import deque
@@ -11,22 +10,20 @@ from typing import Any
 
 from .._loops.reactor import Reactor
 from .._loops.scope import Scope, Task
-from .lines import MAX_LINE, LineSplitter, LineTooLong
+from .lines import Cutter, LineTooLong
 from .sink import BACKLOG, Sink, target_error
 
 
-class ChunkSink(Sink):
-    """Calls a function with each chunk, in a task. Chunks wait as bytes, to stay small."""
+class FunctionSink(Sink):
+    """Calls a function with each chunk or line, in a task. Output waits as bytes, to stay small."""
 
     task: Task
+    on_long_line: Callable[[], object] | None = None
 
-    def __init__(
-        self, scope: Scope, function: Callable[[Any], object], encoding: str | None, errors: str
-    ) -> None:
+    def __init__(self, scope: Scope, function: Callable[[Any], object], cutter: Cutter) -> None:
+        self.cutter = cutter
         self._chunks: deque[bytes] = deque()  # An empty one is the end.
         self._backlog = 0
-        self._ready: list[Any] = []  # the function's arguments, the next one last
-        self._decoder = None if encoding is None else codecs.getincrementaldecoder(encoding)(errors)
         self._has_ended = self._is_closed = False
         self.resume(scope, function)
 
@@ -46,7 +43,10 @@ class ChunkSink(Sink):
     def resume(self, scope: Scope, function: Callable[[Any], object]) -> None:
         self._function, self._is_paused = function, False
         self._arrivals = scope.nested()
-        self.is_busy, self.is_full = bool(self._ready or self._chunks), self._backlog > BACKLOG
+        self.is_busy, self.is_full = (
+            bool(self.cutter.ready or self._chunks),
+            self._backlog > BACKLOG,
+        )
         self.task = scope.start(self._deliver)
 
     def pause(self) -> None:
@@ -57,11 +57,16 @@ class ChunkSink(Sink):
     def close(self) -> None:
         super().close()
         self._is_closed = self._is_paused = True
+        self.on_long_line = None
         self._chunks.clear()
         self.task.cancel()
 
+    def give_back(self) -> bytes:
+        """The output that the function has not had yet, as the child wrote it."""
+        return self.cutter.give_back(b"".join(self._chunks))
+
     async def _deliver(self) -> None:
-        loop, ready = self._arrivals.loop, self._ready
+        loop, ready = self._arrivals.loop, self.cutter.ready
         while not self._is_paused:
             if ready:
                 outcome = self._function(ready[-1])
@@ -71,7 +76,7 @@ class ChunkSink(Sink):
                 await loop.share()
             elif self._chunks:
                 self._backlog -= len(chunk := self._chunks.popleft())
-                self._prepare(chunk)
+                self._cut_up(chunk)
                 if self._backlog <= BACKLOG // 2:
                     self._make_room()
             else:
@@ -81,22 +86,16 @@ class ChunkSink(Sink):
                 self._arrivals.notify()
                 await self._arrivals.until(lambda: self._chunks or self._is_paused)
 
-    def _decode(self, chunk: bytes) -> Any:
-        if (decoder := self._decoder) is None:
-            return chunk
+    def _cut_up(self, chunk: bytes) -> None:
         try:
-            return decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            if chunk:
-                raise
-            self.bad_end = error.with_traceback(None)
-        decoder.reset()
-        return "\ufffd"
-
-    def _prepare(self, chunk: bytes) -> None:
-        """Puts what the function should get of a chunk into `_ready`."""
-        if piece := self._decode(chunk):
-            self._ready.append(piece)
+            self.cutter.feed(chunk)
+        except LineTooLong:
+            self._is_closed = self._has_ended = True
+            self._chunks.clear()
+            self._backlog = 0
+            if self.on_long_line is not None:
+                self.on_long_line()
+        self.bad_end = self.cutter.bad_end
 
 
 def awaitable_on(loop: Reactor, outcome: Awaitable[object]) -> Awaitable[object]:
@@ -107,69 +106,22 @@ def awaitable_on(loop: Reactor, outcome: Awaitable[object]) -> Awaitable[object]
     return outcome
 
 
-class LineSink(ChunkSink):
-    """Calls a function with each line."""
-
-    on_long_line: Callable[[], object] | None = None
-
-    def __init__(
-        self,
-        scope: Scope,
-        function: Callable[[Any], object],
-        encoding: str | None,
-        errors: str,
-        line_ends: str,
-    ) -> None:
-        super().__init__(scope, function, encoding, errors)
-        self.settings = encoding, errors, line_ends
-        self._splitter = LineSplitter(line_ends, text=encoding is not None, most=MAX_LINE)
-        self._ready = self._splitter.ready
-
-    def _prepare(self, chunk: bytes) -> None:
-        try:
-            if chunk:
-                self._splitter.feed(self._decode(chunk))
-            elif rest := self._decode(chunk):
-                self._splitter.feed(rest)
-                self._chunks.append(b"")  # The end comes again, after the lines that are ready.
-            else:
-                self._splitter.finish()
-        except LineTooLong:
-            self._is_closed = self._has_ended = True
-            self._chunks.clear()
-            self._backlog = 0
-            if self.on_long_line is not None:
-                self.on_long_line()
-
-    def give_back(self) -> bytes:
-        """The output that the function has not had yet, as the child wrote it."""
-        rest, encoding = self._splitter.give_back(), self.settings[0]
-        if self._decoder is not None and encoding is not None:
-            rest = rest.encode(encoding, self.settings[1]) + self._decoder.getstate()[0]
-        unsplit = b"".join(self._chunks)
-        if self._splitter.awaits_lf and not rest:
-            unsplit = unsplit.removeprefix(b"\n")
-        return b"".join([rest, unsplit])
-
-    def close(self) -> None:
-        super().close()
-        self.on_long_line = None
-
-
-class ObjectSink(ChunkSink):
+class ObjectSink(FunctionSink):
     """Writes to an object that takes bytes or text, and may not say which."""
 
     def __init__(
         self, scope: Scope, stream: str, file: Any, encoding: str | None, errors: str
     ) -> None:
-        super().__init__(scope, self._write, encoding or "utf-8", errors)
+        super().__init__(scope, self._write, Cutter(None, errors))
         self._stream = stream
         self._file = file
+        self._text = Cutter(encoding or "utf-8", errors)
         self._is_sure = isinstance(file, (io.TextIOBase, io.RawIOBase, io.BufferedIOBase))
         self._takes_text = isinstance(file, io.TextIOBase) if self._is_sure else bool(encoding)
+        self._untaken = b""  # all that came while it was unsure
 
-    def _prepare(self, chunk: bytes) -> None:
-        self._ready.append(chunk)
+    def _cut_up(self, chunk: bytes) -> None:
+        self.cutter.ready.append(chunk)  # The end too, which flushes the object.
 
     def _write(self, chunk: bytes) -> object:
         try:
@@ -177,7 +129,7 @@ class ObjectSink(ChunkSink):
             if not chunk and outcome is None and hasattr(self._file, "flush"):
                 outcome = self._file.flush()
         except OSError as error:
-            # An error of the kernel's is the target's failure. Any other is the user's own.
+            # An error in the kernel's words is the target's failure. Any other is the user's own.
             if error.errno is None or error.strerror != os.strerror(error.errno):
                 raise
             name = str(getattr(self._file, "name", self._file))
@@ -185,9 +137,13 @@ class ObjectSink(ChunkSink):
         return outcome
 
     def _write_as_wanted(self, chunk: bytes) -> object:
-        assert self._decoder is not None
-        state = self._decoder.getstate()
-        if not (piece := self._decode(chunk) if self._takes_text else chunk):
+        self._untaken = b"" if self._is_sure else self._untaken + chunk
+        piece: Any = chunk
+        if self._takes_text:
+            self._text.feed(chunk)
+            self.bad_end = self._text.bad_end
+            piece = self._text.ready.pop() if self._text.ready else ""
+        if not piece:
             return None
         try:
             outcome = self._file.write(piece)
@@ -195,8 +151,7 @@ class ObjectSink(ChunkSink):
             if self._is_sure:
                 raise
             self._is_sure, self._takes_text = True, not self._takes_text
-            self._decoder.setstate(state)
-            return self._write_as_wanted(chunk)
+            return self._write_as_wanted(self._untaken)
         self._is_sure = True
         while isinstance(piece, bytes) and type(outcome) is int and 0 < outcome < len(piece):
             outcome = self._file.write(piece := piece[outcome:])

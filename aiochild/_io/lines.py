@@ -1,7 +1,8 @@
-"""The one line splitter, for bytes and for text."""
+"""Cuts output into what its reader asked for: text or bytes, in chunks or in lines."""
 
 from __future__ import annotations
 
+import codecs
 import re
 from operator import add
 from typing import Any
@@ -11,14 +12,6 @@ MAX_LINE = 64 * 2**20
 
 class LineTooLong(Exception):
     """A line passed the splitter's limit. Each user of the splitter has its own error for that."""
-
-
-def check_line_ends(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
-    if not value:
-        raise ValueError(f"{name} is empty: it needs the characters that end a line")
-    return value
 
 
 class LineSplitter:
@@ -83,7 +76,8 @@ class LineSplitter:
         if line := self._nothing.join(self._partial):
             if len(line) - (self._pairs and line.endswith(self._cr)) > self._most:
                 raise LineTooLong
-            self.ready[:], self._marks = [line], [self._nothing]
+            self.ready.insert(0, line)
+            self._marks.insert(0, self._nothing)
         self._partial, self._partial_size = [], 0
 
     def sizes(self) -> list[int]:
@@ -98,3 +92,52 @@ class LineSplitter:
         self.ready.clear()
         self._partial, self._partial_size = [], 0
         return rest
+
+
+class Cutter:
+    """Decodes a stream's chunks as they come, and splits them into lines if it has `line_ends`.
+
+    Take the pieces from the end of `ready`, and feed it only when that is empty.
+    """
+
+    def __init__(self, encoding: str | None, errors: str, line_ends: str | None = None) -> None:
+        self.settings = encoding, errors, line_ends
+        self.ready: list[Any] = []
+        self.bad_end: UnicodeDecodeError | None = None  # The stream ended in mid-character.
+        self._decoder = None if encoding is None else codecs.getincrementaldecoder(encoding)(errors)
+        self._splitter = None
+        if line_ends is not None:
+            self._splitter = LineSplitter(line_ends, text=encoding is not None, most=MAX_LINE)
+            self.ready = self._splitter.ready
+
+    def feed(self, chunk: bytes) -> None:
+        """An empty chunk is the end of the stream. Raises `LineTooLong` or `UnicodeError`."""
+        piece = self._decode(chunk)
+        if self._splitter is not None:
+            self._splitter.feed(piece)
+            if not chunk:
+                self._splitter.finish()
+        elif piece:
+            self.ready.append(piece)
+
+    def _decode(self, chunk: bytes) -> Any:
+        if self._decoder is None:
+            return chunk
+        try:
+            return self._decoder.decode(chunk, final=not chunk)
+        except UnicodeDecodeError as error:
+            if chunk:
+                raise
+            self.bad_end = error.with_traceback(None)  # Why it ended may be the better error.
+        self._decoder.reset()
+        return "\ufffd"
+
+    def give_back(self, unfed: bytes) -> bytes:
+        """The lines that were not taken, as the child wrote them, and then `unfed`."""
+        assert self._splitter is not None
+        rest, (encoding, errors, _) = self._splitter.give_back(), self.settings
+        if self._decoder is not None and encoding is not None:
+            rest = rest.encode(encoding, errors) + self._decoder.getstate()[0]
+        if self._splitter.awaits_lf and not rest:
+            unfed = unfed.removeprefix(b"\n")
+        return b"".join([rest, unfed])

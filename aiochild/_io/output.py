@@ -14,7 +14,7 @@ from .._loops.reactor import Timer
 from .._loops.scope import Scope
 from .buffer import Buffer
 from .capture import Capture, Keep
-from .delivery import LineSink
+from .delivery import FunctionSink
 from .pipes import CHUNK, Pipe
 from .sink import Sink
 
@@ -57,7 +57,9 @@ class Output(Pipe):
         self.buffer = Buffer()
         self.targets: list[Sink] = []
         self.capture: Capture | None = None  # of the latest call, unless a stream has read since
-        self.lines: LineSink | None = None  # that call's callback, which is paused once it is over
+        self.lines: FunctionSink | None = (
+            None  # that call's callback, which is paused once it is over
+        )
         self.size = 0  # of all that was read
         self.is_cut = False  # Some output did not reach a call or a target that wanted it.
         self.on_output: Callback | None = None  # after a read, and when we stop holding it back
@@ -121,7 +123,7 @@ class Output(Pipe):
         self._forget_lines()
 
     def begin_collecting(
-        self, limit: int | None, keep: Keep | None, encoding: str | None, lines: LineSink | None
+        self, limit: int | None, keep: Keep | None, encoding: str | None, lines: FunctionSink | None
     ) -> None:
         """For a call, which takes over all that the buffer holds.
 

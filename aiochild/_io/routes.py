@@ -84,7 +84,7 @@ class Fed(NamedTuple):
 class Relay(NamedTuple):
     """A pipe that we read, and copy to each of the targets.
 
-    A target is a descriptor, a `File`, a function or an object with `write`.
+    A target is a descriptor, a `File`, a function, an object with `write`, or a `Sink`.
     """
 
     targets: tuple[Any, ...]

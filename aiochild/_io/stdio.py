@@ -9,10 +9,11 @@ from typing import Any
 from .._kernel import fds
 from .._kernel.plan import Plan
 from .._loops.scope import Scope
-from .delivery import ChunkSink, ObjectSink
+from .delivery import FunctionSink, ObjectSink
 from .feed import Feeder, ServiceOutput, blocks_of
 from .files import FileSink
 from .host_terminal import HostTerminal
+from .lines import Cutter
 from .output import Output
 from .pipes import Input, Pipe
 from .routes import DEVNULL, NAMES, PIPE, STDOUT, Fed, File, Relay, Routes, is_captured
@@ -103,10 +104,12 @@ class Stdio:
                 file.open_descriptor(target)
             else:
                 file.open_path(target.path, target.flags_for_opening(), plan.command.umask)
+        elif isinstance(target, Sink):
+            self._targets.append((number, target))
         elif hasattr(target, "write"):
             self._targets.append((number, ObjectSink(scope, NAMES[number], target, *text)))
         else:
-            self._targets.append((number, ChunkSink(scope, target, *text)))
+            self._targets.append((number, FunctionSink(scope, target, Cutter(*text))))
 
     def _wire_terminal(self, plan: Plan) -> None:
         assert self.routes.pty is not None

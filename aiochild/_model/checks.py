@@ -91,6 +91,14 @@ def function(name: str, value: Any) -> Any:
     return value
 
 
+def line_ends(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {type(value).__name__}")
+    if not value:
+        raise ValueError(f"{name} is empty: it needs the characters that end a line")
+    return value
+
+
 def choice(name: str, value: Any, *choices: object) -> Any:
     if value not in choices:
         *others, last = map(repr, choices)

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from aiochild._io.buffer import Buffer
 from aiochild._io.capture import Capture
-from aiochild._io.delivery import ChunkSink, LineSink, ObjectSink
+from aiochild._io.delivery import FunctionSink, ObjectSink
 from aiochild._io.files import FileSink
-from aiochild._io.lines import LineSplitter
+from aiochild._io.lines import Cutter, LineSplitter
 from aiochild._io.search import Search
 from aiochild._loops.blocking import BlockingLoop
 from aiochild._loops.scope import Scope
@@ -121,8 +121,8 @@ def test_functions_objects_and_files(tmp_path_factory, text, encoding, ends, siz
         return sink
 
     for make_sink in (
-        lambda scope: ChunkSink(scope, chunks.append, encoding, "strict"),
-        lambda scope: LineSink(scope, lines.append, encoding, "strict", ends),
+        lambda scope: FunctionSink(scope, chunks.append, Cutter(encoding, "strict")),
+        lambda scope: FunctionSink(scope, lines.append, Cutter(encoding, "strict", ends)),
         lambda scope: ObjectSink(scope, "stdout", memory, encoding, "strict"),
         to_file,
     ):

@@ -21,7 +21,7 @@ from anyio import (
 from anyio.abc import ByteReceiveStream, ByteSendStream
 
 from .._io.feed import as_bytes
-from .._io.lines import MAX_LINE, LineSplitter, LineTooLong, check_line_ends
+from .._io.lines import MAX_LINE, LineSplitter, LineTooLong
 from .._io.output import Output, Reader, State
 from .._io.pipes import CHUNK, Input, Pipe
 from .._io.search import REACH, Search, SearchTooSlow
@@ -320,7 +320,7 @@ class OutputStream(ByteReceiveStream):
             max_bytes: A longer line raises `anyio.DelimiterNotFound`.
             line_ends: Any one of these characters ends a line. CR LF counts once if both are here.
         """
-        ends = check_line_ends("line_ends", line_ends)
+        ends = checks.line_ends("line_ends", line_ends)
         style = ends, keepends, checks.integer("max_bytes", max_bytes, 0)
         if self._batch.style != style:
             self._batch = _Batch(style)
