@@ -28,14 +28,14 @@ class Buffer:
         self.revision = 0
         # A BytesIO grows in place, and hands over all that it holds without a copy.
         self._file = io.BytesIO()
-        # These three are in the terms of `consumed`, so that consuming need not change them.
-        self._file_begins = 0
+        # These are in the terms of `consumed`, so that consuming need not change them.
+        self._file_begins = self._file_ends = 0
         self._gap_begins = 0
         self._shown_until = 0  # the end of the line that follows the latest marker
         self._skips_lf = False
 
     def __len__(self) -> int:
-        return self._file_begins + self._file.tell() - self.consumed
+        return self._file_ends - self.consumed
 
     @property
     def readable(self) -> int:
@@ -49,7 +49,7 @@ class Buffer:
             if self.consumed - self._file_begins >= len(self):  # It is mostly consumed bytes.
                 self._hold(self.peek(0, len(self)) + chunk)
             else:
-                self._file.write(chunk)
+                self._file_ends += self._file.write(chunk)
         except MemoryError:  # A BytesIO that could not grow has lost what it held.
             self._hold(b"")
             self.omitted, self.has_lost = 0, True
@@ -57,7 +57,7 @@ class Buffer:
 
     def _hold(self, data: bytes) -> None:
         self._file, self._file_begins = io.BytesIO(data), self.consumed
-        self._file.seek(len(data))
+        self._file_ends = self.consumed + self._file.seek(len(data))
 
     # ---- Reading
 
@@ -101,6 +101,7 @@ class Buffer:
         with self._file.getbuffer() as view:
             view[at : end - size] = view[at + size : end]
         self._file.truncate(self._file.seek(end - size))
+        self._file_ends -= size
         self._gap_begins = self.consumed + start
         self.omitted += size
         self.has_lost = True

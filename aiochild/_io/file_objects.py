@@ -6,6 +6,7 @@ or from every other, through its own `read` or `write`.
 
 from __future__ import annotations
 
+import codecs
 import fcntl
 import inspect
 import io
@@ -13,6 +14,7 @@ import os
 import socket
 import stat
 import sys
+import tempfile
 import termios
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,6 +25,8 @@ from .._loops.reactor import Reactor
 from .._loops.threads import in_thread
 
 _BUFFERS = (io.BufferedWriter, io.BufferedReader, io.BufferedRandom)
+_UTF_8_WRAPPERS = (codecs.getreader("utf-8"), codecs.getwriter("utf-8"))
+_CODECS_BUFFERS = ("bytebuffer", "charbuffer", "linebuffer")  # what such a reader has read ahead
 _TEXT_CHUNK = 8192  # the most that a TextIOWrapper holds on top of its buffer
 # How long a start waits for a flush. After that the child's output may overtake the flushed text.
 _FLUSH_TIME = 0.25
@@ -43,6 +47,12 @@ def is_its_descriptor(file: Any, method: str) -> bool:
     """Whether a child can use `fileno()` in place of our calling `method`, read or write."""
     if not hasattr(file, method) or is_async(getattr(file, method)):
         return hasattr(file, "fileno")
+    if isinstance(file, tempfile.SpooledTemporaryFile):  # `fileno` moves it to a real file.
+        return True
+    if isinstance(file, codecs.StreamReaderWriter):
+        file = file.writer if method == "write" else file.reader
+    if type(file) in _UTF_8_WRAPPERS and not any(map(vars(file).get, _CODECS_BUFFERS)):
+        return is_its_descriptor(file.stream, method)
     for wrapper, inner in ((io.TextIOWrapper, "buffer"), (_BUFFERS, "raw")):
         if isinstance(file, wrapper) and _is_built_in(file, method):
             file = getattr(file, inner)

@@ -9,9 +9,9 @@ import pytest
 
 import aiochild
 from aiochild import run_many, shell
-from tests.support import SLOWDOWN, everywhere, on_time
+from tests.support import SLOWDOWN, on_each_loop, on_time
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 
 async def everything(commands, **options):

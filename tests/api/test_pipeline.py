@@ -6,9 +6,9 @@ import pytest
 
 import aiochild
 from aiochild import STDOUT, ChildFailed, ChildTimeout, pipeline, shell
-from tests.support import SLOWDOWN, everywhere, on_time
+from tests.support import SLOWDOWN, on_each_loop, on_time
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 TALKERS = (shell("echo data; echo one >&2"), shell("tr a-z A-Z; echo two >&2"))
 

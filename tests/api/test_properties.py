@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from aiochild import DEVNULL, PIPE, run, shell, spawn
-from tests.support import everywhere
+from tests.support import on_each_loop
 from tests.support.leaks import descriptors
 from tests.support.processes import children
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 one_loop = pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)
 
 words = st.binary(max_size=40).map(lambda word: word.replace(b"\0", b""))

@@ -10,9 +10,9 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, INHERIT, PIPE, STDOUT, run, shell
-from tests.support import everywhere, on_time, python
+from tests.support import on_each_loop_and_backend, on_time, python
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 
 
 async def test_captures_both_streams_and_the_status():

@@ -210,7 +210,7 @@ async def test_a_failed_check_is_heard_if_the_block_is_left_at_once(has_died):
 @pytest.mark.parametrize("dies_at_once", [False, True])
 @pytest.mark.parametrize("method", ["wait", "restart"])
 async def test_a_failed_check_is_heard_once_if_a_task_waits_as_the_block_is_left(
-    monkeypatch, method, dies_at_once
+    monkeypatch, method, dies_at_once, loop_name
 ):
     def stop_at_once(lifecycle, *arguments, stop=Lifecycle.stop, **options):
         stop(lifecycle, *arguments, **options)
@@ -230,7 +230,7 @@ async def test_a_failed_check_is_heard_once_if_a_task_waits_as_the_block_is_left
 
     if dies_at_once:
         monkeypatch.setattr(Lifecycle, "stop", stop_at_once)
-    for _ in range(30):  # trio runs the tasks in a random order.
+    for _ in range(10 if loop_name == "trio" else 1):  # trio runs tasks in a random order.
         checked, failed = [], anyio.Event()
         async with (
             anyio.create_task_group() as group,

@@ -12,10 +12,10 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, shell, spawn
-from tests.support import eventually, everywhere, on_time
+from tests.support import eventually, on_each_loop_and_backend, on_time
 from tests.support.processes import is_alive, stat, wait_until
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 
 
 async def test_a_conversation(backend):

@@ -6,9 +6,9 @@ import pytest
 from anyio.streams.text import TextReceiveStream
 
 from aiochild import PIPE, shell, spawn
-from tests.support import everywhere, python
+from tests.support import on_each_loop, python
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 
 def printing(text):

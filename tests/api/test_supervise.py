@@ -7,9 +7,9 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, RestartLimitExceeded, shell, supervise
-from tests.support import eventually, everywhere, on_time
+from tests.support import eventually, on_each_loop, on_time
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 SERVER = shell("echo up; exec sleep 60")
 QUICK = {"backoff": (0.001, 0.001)}

@@ -5,10 +5,10 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run, spawn
-from tests.support import everywhere, in_host
+from tests.support import on_each_loop, in_host
 from tests.support.processes import children
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 
 async def test_other_tasks_run_during_a_burst():

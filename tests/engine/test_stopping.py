@@ -9,11 +9,11 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, ChildTimeout, run, shell, spawn
-from tests.support import SLOWDOWN, eventually, everywhere, on_time, python
+from tests.support import SLOWDOWN, eventually, on_each_loop_and_backend, on_time, python
 from tests.support.hanging import hanging_program
 from tests.support.processes import is_alive, stat
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 either_way = pytest.mark.parametrize("contain", ["group", "tree"])
 
 

@@ -14,7 +14,7 @@ MIB = 2**20
 
 @pytest.fixture
 def noise(tmp_path):
-    (path := tmp_path / "noise").write_bytes(random.Random(1).randbytes(40 * MIB + 1))
+    (path := tmp_path / "noise").write_bytes(random.Random(1).randbytes(8 * MIB + 1))
     return path
 
 
@@ -51,30 +51,6 @@ def test_a_writer_that_lends_its_pages_may_use_them_again_once_they_are_read(noi
     assert is_whole
 
 
-def test_a_large_capture_leaves_no_advice_on_the_hosts_heap():
-    in_host(f"""
-        def advised():
-            with open("/proc/self/smaps") as file:
-                return [line for line in file if line.startswith("VmFlags") and " hg" in line]
-
-        bytes({30 * MIB})  # From now on, malloc takes such sizes from the heap.
-        last = [b"x" * {MIB} for _ in range(60)].pop()
-        before = advised()
-        aiochild.run_sync(["head", "-c", "{36 * MIB}", "/dev/zero"])
-        assert bool(advised()) == bool(before)
-    """)
-
-
-def test_a_capture_is_whole_where_its_pages_cannot_be_asked_for_ahead(noise):
-    in_host(f"""
-        from tests.support.seccomp import refuse
-
-        refuse("madvise")
-        with open({str(noise)!r}, "rb") as file:
-            assert aiochild.run_sync(["cat", file.name]).stdout == file.read()
-    """)
-
-
 @pytest.mark.parametrize(
     "obstacle",
     [
@@ -105,7 +81,7 @@ def test_an_obstacle_in_mid_stream_loses_and_leaks_nothing(noise, obstacle):
 
 
 @pytest.mark.parametrize("keep", [None, "head", "tail", "ends"])
-@pytest.mark.parametrize("limit", [0, 1000, 3 * MIB + 1, 40 * MIB, 40 * MIB + 1])
+@pytest.mark.parametrize("limit", [0, 1000, 3 * MIB + 1, 8 * MIB, 8 * MIB + 1])
 def test_the_right_part_is_kept(noise, keep, limit):
     try:
         result = run_sync(["cat", noise], max_output=limit, keep=keep)

@@ -9,9 +9,9 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ChildTimeout, run, shell
-from tests.support import SLOWDOWN, eventually, everywhere, on_time, python
+from tests.support import SLOWDOWN, eventually, on_each_loop, on_time, python
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 
 async def test_plain_and_async_callbacks_get_each_line():

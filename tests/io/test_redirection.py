@@ -8,9 +8,9 @@ import anyio
 import pytest
 
 from aiochild import PIPE, ChildTimeout, run, shell, spawn
-from tests.support import everywhere, on_time
+from tests.support import on_each_backend, on_time
 
-pytestmark = everywhere
+pytestmark = on_each_backend
 
 
 @pytest.mark.parametrize("contain", ["auto", "tree"])

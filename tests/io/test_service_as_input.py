@@ -8,11 +8,11 @@ import pytest
 
 from aiochild import PIPE, pipeline, run, run_many, run_sync, shell, spawn, supervise, when_output
 from aiochild._io import output
-from tests.support import eventually, everywhere, on_time, python
+from tests.support import eventually, on_each_loop, on_time, python
 from tests.support.leaks import descriptors
 from tests.support.processes import wait_until
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 WAIT = "until test -e go; do sleep 0.01; done"
 

@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 from aiochild import run, shell, spawn
-from tests.support import everywhere, host_argv, on_time
+from tests.support import on_each_loop, host_argv, on_time
 
-pytestmark = everywhere
+pytestmark = on_each_loop
 
 
 @pytest.mark.parametrize("contain", ["auto", "process", "tree"])

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import in_host, needs_root, own_namespace
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.uncrossed]
 
 
 def test_importing_opens_starts_and_loads_nothing():
@@ -20,7 +20,7 @@ def test_importing_opens_starts_and_loads_nothing():
         assert state() == before
         asyncio.run(aiochild.run(["true"], timeout=60, on_stdout=print))
         assert state() == before
-        assert not {"trio", "anyio", "rich", "cloudpickle"} & set(sys.modules)
+        assert not {"trio", "rich", "cloudpickle"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -9,18 +9,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import anyio
-import pytest
 
 ROOT = Path(__file__).parents[2]
 # An emulated machine sets this, to stretch every allowance.
 SLOWDOWN = float(os.environ.get("AIOCHILD_TEST_SLOWDOWN", "1"))
 
-# What an async test runs on. Most behaviour depends on the loop or on the backend, not on both.
-everywhere = [pytest.mark.anyio, pytest.mark.usefixtures("backend")]
-on_each_loop = [pytest.mark.anyio]
-on_each_backend = [*everywhere, pytest.mark.one_loop]
-on_one_loop = [pytest.mark.anyio, pytest.mark.one_loop]
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+if "pytest" in sys.modules:  # It takes long to import, and the tests' many hosts need no marks.
+    import pytest
+
+    # What an async test runs on. Most behaviour depends on the loop or the backend, not on both.
+    everywhere = [pytest.mark.anyio, pytest.mark.usefixtures("backend")]
+    on_each_loop = [pytest.mark.anyio]
+    on_each_backend = [*everywhere, pytest.mark.one_loop]
+    on_each_loop_and_backend = [*everywhere, pytest.mark.uncrossed]
+    on_one_loop = [pytest.mark.anyio, pytest.mark.one_loop]
+    needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 _PRELUDE = """\
 import asyncio, os, signal, sys, threading, time
@@ -57,6 +60,8 @@ def in_host(code, loop="asyncio", *, prefix=(), **options):
 
 def own_namespace():
     """A prefix that makes a command PID 1 of a new PID namespace. Skips where none can be made."""
+    import pytest
+
     user = [] if os.geteuid() == 0 else ["--map-root-user"]
     prefix = ["unshare", *user, "--pid", "--fork", "--mount-proc", "--kill-child"]
     try:

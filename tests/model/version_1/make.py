@@ -1,6 +1,7 @@
 """Wrote the pickles beside it. Run it only with commit 5e6f36a installed."""
 
 import asyncio
+import errno
 import os
 import pickle
 import resource
@@ -9,6 +10,9 @@ from pathlib import Path
 
 import aiochild
 from aiochild import Command, run, shell
+from aiochild._forkserver.pickling import ChildTraceback
+from aiochild._forkserver.reply import Unpicklable
+from aiochild._forkserver.request import ServerLost
 
 
 async def error_of(call):
@@ -21,6 +25,12 @@ async def error_of(call):
 async def restart_limit():
     async with aiochild.supervise(shell("exit 2"), max_restarts=0) as service:
         await service.wait()
+
+
+async def closed_pidfd():
+    with aiochild.PidFd.open(os.getpid()) as pidfd:
+        pass
+    pidfd.fileno()
 
 
 async def main():
@@ -39,6 +49,9 @@ async def main():
         "restarts": await error_of(restart_limit()),
         "codec": await error_of(run(["true"], encoding="no-such-codec")),
         "features": aiochild.features(),
+        "closed": await error_of(closed_pidfd()),
+        "maps": [Command(["ls"], env={"A": "1"}).env, Command(["ls"], pass_fds={5: 2}).pass_fds],
+        "server": [ServerLost(errno.ECONNRESET, "gone"), Unpicklable("no"), ChildTraceback("text")],
     }
     commands = [["echo", "hi"], ["false"], Command(["true"], user="no-such-user")]
     async with aiochild.run_many(commands, ordered=True) as jobs:
