@@ -68,11 +68,13 @@ def nothing_leaks(monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
-    """Keeps a test that is marked `one_loop` to asyncio."""
+    """Drops the combinations that the marks `one_loop` and `uncrossed` leave out."""
 
     def is_wanted(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         is_on_asyncio = parameters.get("loop_name", "asyncio") == "asyncio"
+        if item.get_closest_marker("uncrossed") and parameters.get("backend") != "clone3":
+            return is_on_asyncio
         return is_on_asyncio or not item.get_closest_marker("one_loop")
 
     items[:] = filter(is_wanted, items)

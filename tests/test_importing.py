@@ -1,44 +1,60 @@
-"""What `import aiochild` loads, and what it leaves for later."""
+"""`import aiochild` loads all that the core needs, since a host may be unable to load it later."""
 
 import subprocess
 import sys
 
+import pytest
+
 import aiochild
 
-FIRST_USE = """
-import sys, aiochild
-assert not [name for name in sys.modules if name.startswith("aiochild._engine")]
-before = set(sys.modules)
-from aiochild import Child, PidFd, features, reserve_descriptors, run_sync, spawn
-run_sync(["true"], pty=True)
-print([name for name in set(sys.modules) - before if not name.startswith("aiochild.")])
-"""
 LOCKED_OUT = """
 import asyncio, os, sys, aiochild
+from aiochild import PIPE
+
+def note(event, arguments):
+    if event == "import":
+        late.append(arguments[0])
 
 async def main():
-    await aiochild.run(["true"])
-    for name, module in list(sys.modules.items()):
-        if name.startswith("aiochild") and hasattr(module, "__path__"):
-            module.__path__ = []  # as after a chroot
-    aiochild.features()
+    sys.addaudithook(note)
     aiochild.reserve_descriptors()
     aiochild.PidFd.open(os.getpid()).close()
-    async with aiochild.spawn(["true"], stdout=aiochild.DEVNULL) as child:
-        print(await child.wait())
+    await aiochild.pipeline(["echo"], ["cat"], text=True, user=os.getuid(), limits=aiochild.Limits())
+    aiochild.run_sync(["true"], pty=True)
+    if aiochild.features().sandbox:
+        await aiochild.run(["true"], sandbox=aiochild.Sandbox())
+    async with aiochild.spawn(["cat"], stdin=PIPE, stdout=PIPE) as child:
+        await child.stdin.send(b"a\\n")
+        await child.stdout.expect("a")
+    async with aiochild.stream(["echo"]) as output, aiochild.run_many([["true"]]) as jobs:
+        await anext(output), await anext(jobs)
+    async with aiochild.supervise(["echo", "up"], ready=aiochild.when_output("up"), stdout=PIPE):
+        pass
 
+late = []
 asyncio.run(main())
+print(late)
 """
 
 
-def test_after_one_run_a_host_may_lose_the_right_to_read_the_package():
-    assert subprocess.check_output([sys.executable, "-c", LOCKED_OUT]) == b"0\n"
+def test_no_first_use_imports_anything():
+    assert subprocess.check_output([sys.executable, "-c", LOCKED_OUT]) == b"[]\n"
 
 
-def test_the_engine_loads_on_first_use_and_needs_nothing_more_from_outside():
-    assert subprocess.check_output([sys.executable, "-c", FIRST_USE]) == b"[]\n"
+def test_the_libraries_of_other_loops_and_of_the_late_parts_are_not_loaded():
+    code = "import sys, aiochild; aiochild.run_sync(['true']); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "aiochild._api.run" in loaded
+    assert loaded.isdisjoint({"trio", "cloudpickle", "aiochild._network", "aiochild._dropin"})
 
 
-def test_classes_that_load_later_have_their_public_path_too():
-    classes = (aiochild.Child, aiochild.Features, aiochild.PidFd)
-    assert {each.__module__ for each in classes} == {"aiochild"}
+@pytest.mark.parametrize("name", aiochild.__all__)
+def test_each_public_name_has_its_permanent_path_and_a_docstring(name):
+    value = getattr(aiochild, name)
+    if isinstance(value, type):
+        assert value.__module__ == "aiochild"
+        members = {key: each for key, each in vars(value).items() if not key.startswith("_")}
+        bare = [key for key, each in members.items() if callable(each) and not each.__doc__]
+        assert bare == []
+    if callable(value) and name != "CommandLike":
+        assert len(value.__doc__) > 60

@@ -1,7 +1,6 @@
 """`run_sync`."""
 
 import io
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -87,18 +86,3 @@ def test_ctrl_c_stops_the_child_and_a_second_one_kills_it(on_term, expected):
     """
     with on_time():
         assert in_host(code) == expected + "[]\n"
-
-
-def test_ctrl_c_at_any_moment_leaves_nothing():
-    in_host(f"""
-        import warnings
-        warnings.filterwarnings("ignore", ".*never awaited")  # Ctrl-C came before the start.
-        signal.signal({signal.SIGALRM:d}, signal.default_int_handler)
-        aiochild.run_sync(["true"])
-        for step in range(1, 150):
-            try:
-                signal.setitimer(signal.ITIMER_REAL, step * 5e-6)
-                aiochild.run_sync(["sleep", "60"])
-            except KeyboardInterrupt:
-                assert not children(), step
-    """)

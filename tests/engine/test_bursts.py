@@ -5,7 +5,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run, spawn
-from tests.support import on_each_loop, in_host
+from tests.support import in_host, on_each_loop
 from tests.support.processes import children
 
 pytestmark = on_each_loop

@@ -1,6 +1,5 @@
 """A service's output, which is read ahead, as another child's stdin."""
 
-import signal
 from contextlib import AsyncExitStack, ExitStack
 
 import anyio
@@ -29,11 +28,21 @@ async def test_the_child_gets_what_came_before_and_what_comes_after(ready):
 
 
 async def test_a_slow_child_holds_the_service_back_and_misses_nothing(monkeypatch):
-    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**20)
+    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**17)
+    monkeypatch.setattr(output, "READER_TIME", 60)
+    async with serving("head -c 2000000 /dev/zero") as service:
+        result = await run(shell("sleep 0.1; wc -c"), stdin=service.child.stdout)
+    assert (int(result.stdout), result.truncated) == (2_000_000, False)
+
+
+async def test_an_idle_child_freezes_no_service_and_its_result_has_the_gap(monkeypatch, tmp_path):
+    monkeypatch.setattr(output, "SERVICE_BUFFER", 2**17)
     monkeypatch.setattr(output, "READER_TIME", 0.02)
-    async with serving("sleep 0.1; head -c 5000000 /dev/zero") as service:
-        result = await run(shell("sleep 0.5; wc -c"), stdin=service.child.stdout)
-    assert int(result.stdout) == 5_000_000
+    async with serving(f"{WAIT}; seq 300000; touch written", cwd=tmp_path) as service:
+        reader = shell("touch go; until test -e written; do sleep 0.01; done; cat", cwd=tmp_path)
+        result = await run(reader, stdin=service.child.stdout)
+    assert result.truncated and result.stdout.startswith(b"1\n2\n")
+    assert b"bytes omitted" in result.stdout and result.stdout.endswith(b"\n300000\n")
 
 
 async def test_a_failed_start_takes_nothing_even_after_the_service_has_ended():
@@ -46,7 +55,7 @@ async def test_a_failed_start_takes_nothing_even_after_the_service_has_ended():
             assert [job.result.stdout async for job in jobs] == [b"2\n3\n"]
 
 
-async def test_the_stream_is_then_no_longer_ours(tmp_path):
+async def test_the_stream_is_not_ours_meanwhile(tmp_path):
     async with serving(f"{WAIT}; seq 3", cwd=tmp_path) as service:
         stream = service.child.stdout
         with pytest.raises(ValueError, match="another loop"):
@@ -66,11 +75,12 @@ async def test_the_stream_is_then_no_longer_ours(tmp_path):
     [("", None), ("", when_output("y")), ("echo up >&2;", when_output("up"))],
     ids=["at once", "on stdout", "on stderr"],
 )
-async def test_the_service_gets_sigpipe_when_the_child_has_had_enough(script, ready):
+async def test_the_service_runs_on_when_the_child_has_had_enough(script, ready):
     async with serving(f"{script} exec yes", ready=ready, stderr=PIPE) as service:
-        assert (await run(["head", "-1"], stdin=service.child.stdout)).stdout == b"y\n"
-        with on_time():
-            assert await service.wait() == -signal.SIGPIPE
+        for _ in range(2):
+            assert (await run(["head", "-1"], stdin=service.child.stdout)).stdout.endswith(b"\n")
+        assert len(await service.child.stdout.receive_exactly(10**6)) == 10**6
+        assert service.child.returncode is None
 
 
 async def test_the_child_may_be_a_pipeline():
@@ -116,9 +126,8 @@ async def test_output_that_gave_way_before_is_marked_and_reported(tmp_path, monk
     async with serving(script, cwd=tmp_path, on_exit=exits.append) as service:
         await eventually((tmp_path / "written").exists)
         stream = service.child.stdout
-        held = stream._pipe.buffer
-        assert (await run(["head", "-c5"], stdin=stream)).stdout.lstrip().startswith(b"[...")
-        assert not held
+        result = await run(["head", "-c5"], stdin=stream)
+        assert result.stdout.lstrip().startswith(b"[...") and result.truncated
     assert exits[0].truncated
 
 

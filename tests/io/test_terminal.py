@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from aiochild import run, shell, spawn
-from tests.support import on_each_loop, host_argv, on_time
+from tests.support import host_argv, on_each_loop, on_time
 
 pytestmark = on_each_loop
 

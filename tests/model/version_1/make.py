@@ -8,11 +8,12 @@ import resource
 import signal
 from pathlib import Path
 
-import aiochild
-from aiochild import Command, run, shell
 from aiochild._forkserver.pickling import ChildTraceback
 from aiochild._forkserver.reply import Unpicklable
 from aiochild._forkserver.request import ServerLost
+
+import aiochild
+from aiochild import Command, run, shell
 
 
 async def error_of(call):
