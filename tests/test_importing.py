@@ -19,7 +19,8 @@ async def main():
     sys.addaudithook(note)
     aiochild.reserve_descriptors()
     aiochild.PidFd.open(os.getpid()).close()
-    await aiochild.pipeline(["echo"], ["cat"], text=True, user=os.getuid(), limits=aiochild.Limits())
+    await aiochild.pipeline(["echo"], ["cat"], text=True, user=os.getuid())
+    await aiochild.run(["true"], limits=aiochild.Limits())
     aiochild.run_sync(["true"], pty=True)
     if aiochild.features().sandbox:
         await aiochild.run(["true"], sandbox=aiochild.Sandbox())

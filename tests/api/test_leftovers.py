@@ -11,9 +11,7 @@ from tests.support import eventually, on_each_backend, on_time, python
 
 pytestmark = on_each_backend
 
-LATE = shell(
-    "sleep 60 >&- 2>&- & echo done; until read name </proc/$!/comm; [ $name = sleep ]; do :; done"
-)
+LATE = shell("sleep 60 >&- 2>&- & echo done; until grep -q sleep /proc/$!/comm; do :; done")
 
 
 @pytest.mark.parametrize("contain", ["auto", "tree"])

@@ -76,7 +76,8 @@ def test_a_slow_name_service_does_not_hold_run_sync(cut_short_by):
             time.sleep(60)
         pwd.getpwnam = slow
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        try: aiochild.run_sync(["true"], user="name", timeout={0.1 if cut_short_by == "timeout" else 60})
+        timeout = {0.1 if cut_short_by == "timeout" else 60}
+        try: aiochild.run_sync(["true"], user="name", timeout=timeout)
         except (TimeoutError, KeyboardInterrupt) as error: print(type(error).__name__)
     """
     with on_time():

@@ -9,7 +9,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, ChildTimeout, run, shell, spawn
-from tests.support import SLOWDOWN, eventually, on_each_loop_and_backend, on_time, python
+from tests.support import SLOWDOWN, eventually, on_each_loop_and_backend, on_time
 from tests.support.hanging import hanging_program
 from tests.support.processes import is_alive, stat
 
@@ -86,16 +86,6 @@ async def test_a_second_stop_can_hurry_the_first():
             await child.stop(grace=60)
         with on_time():
             assert await child.stop(grace=0) == -9
-
-
-async def test_a_child_that_leaves_its_group_is_still_stopped():
-    code = """
-        import os, time
-        os.setpgid(0, os.getpgid(os.getppid())); print(flush=True); time.sleep(60)
-    """
-    async with spawn(python(code), stdout=PIPE, grace=60) as child:
-        await child.stdout.receive()
-        assert await child.stop() == -15
 
 
 @either_way

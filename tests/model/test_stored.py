@@ -26,7 +26,8 @@ def load(request, version):
         value = pickle.loads(path.read_bytes())
         if request.param == "as stored":
             return value
-        assert b"aiochild._" not in (again := pickle.dumps(value))  # no private path
+        again = pickle.dumps(value)
+        assert b"aiochild._" not in again  # no private path
         return pickle.loads(again)
 
     return load
