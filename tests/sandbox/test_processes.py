@@ -29,6 +29,7 @@ from tests.sandbox.support import (
     attempt,
     needs,
 )
+from tests.support import python
 
 IS_ARM = platform.machine() == "aarch64"
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -124,6 +125,21 @@ def test_it_has_shared_memory_of_its_own_which_is_gone_afterwards():
     assert_works([make, find], Sandbox())
     assert not list(Path("/dev/shm").glob(f"**/{os.path.basename(path)}"))
     assert_outcomes({find: "ENOENT"}, Sandbox())
+
+
+@on_hosts(*MECHANISMS, roots=AS_WE_ARE)
+def test_its_shared_memory_counts_as_memory():
+    fill = """
+        import os, time
+        fd = os.open("/dev/shm/big", os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW)
+        for _ in range(48):
+            os.write(fd, bytes(1 << 20))
+        time.sleep(60)
+    """
+    result = run_sync(
+        python(fill), sandbox=Sandbox(), limits=Limits(32 << 20), check=False, timeout=30
+    )
+    assert result.stopped_by == "memory"
 
 
 @on_each_isolation_once

@@ -3,7 +3,10 @@
 import asyncio
 import errno
 import os
+import socket
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +21,7 @@ from tests.sandbox.hosts import (
     on_each_isolation_once,
     on_hosts,
 )
+from tests.sandbox.support import REFUSALS
 from tests.support import ROOT, needs_root, seccomp
 from tests.support.processes import is_alive, wait_until
 
@@ -61,7 +65,7 @@ def test_a_sandbox_contains_the_tree_and_gives_pids_as_the_host_sees_them():
     script = shell("setsid sleep 60 >/dev/null 2>&1 & echo $$ $!")
     result = run_sync(script, sandbox=Sandbox(), linger=0)
     leader, daemon = map(int, result.stdout.split())
-    assert (result.pid, result.leftovers) == (leader, ((daemon, "sleep"),))
+    assert (result.pid, [pid for pid, _ in result.leftovers]) == (leader, [daemon])
     assert not is_alive(daemon)
 
 
@@ -108,6 +112,56 @@ def test_a_sandbox_within_a_sandbox_starts_and_holds(work):
     """
     run_sync([sys.executable, "-c", code], cwd=work, sandbox=Sandbox([work]))
     assert (os.listdir(work), os.listdir(work / "inner")) == (["inner"], ["new"])
+
+
+@on_each_isolation
+def test_it_holds_for_one_call_to_a_fork_server(work, outside):
+    async def main():
+        async with aiochild.ForkServer() as server:
+            confined = {"sandbox": Sandbox(write=[work])}
+            assert await server.call(Path.write_text, work / "own", "own", **confined) == 3
+            for function, *arguments in (
+                (Path.write_text, outside / "file", ""),
+                (Path.chmod, outside / "file", 0o777),
+                (socket.socket, socket.AF_PACKET, socket.SOCK_RAW),
+            ):
+                with pytest.raises(OSError) as raised:
+                    await server.call(function, *arguments, **confined)
+                assert errno.errorcode[raised.value.errno] in REFUSALS
+            temporary = await server.call(tempfile.mkdtemp, **confined)
+            assert not os.path.exists(temporary)
+            await server.call(Path.touch, work.parent / "free")
+
+    asyncio.run(main())
+
+
+def test_a_fork_servers_child_with_threads_is_refused(work, monkeypatch):
+    (work / "threaded.py").write_text(
+        "import os, threading, time\n"
+        "def start(): threading.Thread(target=time.sleep, args=[60], daemon=True).start()\n"
+        "os.register_at_fork(after_in_child=start)\n"
+    )
+    monkeypatch.syspath_prepend(work)
+
+    async def main():
+        async with aiochild.ForkServer(["threaded"]) as server:
+            with pytest.raises(OSError, match=r"sandbox.*thread"):
+                await server.call(int, sandbox=Sandbox())
+
+    asyncio.run(main())
+
+
+@on_each_isolation_once
+def test_a_fork_servers_child_cannot_change_its_interpreter_through_proc():
+    """It never execs, so /proc/self/exe still leads to the host's own mount."""
+
+    async def main():
+        async with aiochild.ForkServer() as server:
+            with pytest.raises(OSError) as raised:
+                await server.call(os.chown, "/proc/self/exe", -1, -1, sandbox=Sandbox())
+            assert errno.errorcode[raised.value.errno] in REFUSALS
+
+    asyncio.run(main())
 
 
 # ---- Which isolation

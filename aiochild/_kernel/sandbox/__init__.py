@@ -57,20 +57,18 @@ def add_to(plan: Plan, sandbox: Sandbox) -> None:
 def _add_temporary_folder(plan: Plan, policy: Policy) -> Policy:
     named = os.fsencode(plan.environment.variables.get("TMPDIR", ""))
     real = real_path(os.path.join(plan.cwd, named)) if named else None
-    is_replaced = real is not None and real not in policy.write and _private_above(real, policy)
-    if real is not None and os.path.isdir(real) and policy.may_write(real) and not is_replaced:
+    is_there = real is not None and (real in policy.private or not policy.is_replaced(real))
+    if real is not None and is_there and os.path.isdir(real) and policy.may_write(real):
         return policy
     place = folders.temporary_place(plan)
-    if (folder := _private_above(place, policy)) is None:
+    if policy.is_replaced(place):
+        folder = max(each for each in policy.private if is_within(place, each))
+    else:
         folder = folders.new(plan, place)
         write = policy.write if policy.may_write(folder) else (*policy.write, folder)
         policy = dataclasses.replace(policy, write=write, temporary=folder)
     plan.environment = plan.environment.changed(Variables({"TMPDIR": os.fsdecode(folder)}))
     return policy
-
-
-def _private_above(path: bytes, policy: Policy) -> bytes | None:
-    return next((folder for folder in policy.private if is_within(path, folder)), None)
 
 
 def _keep_git_from_what_it_cannot_read(plan: Plan, policy: Policy) -> None:

@@ -58,7 +58,7 @@ def survey(plan: Plan, policy: Policy) -> Survey:
     for given in _given(plan):
         if given.is_folder:
             to_reopen.append(given)
-        elif not policy.may_write(given.path) or is_within_any(given.path, policy.private):
+        elif not policy.may_write(given.path) or policy.is_replaced(given.path):
             if _is_the_same_when_reopened(given, policy):
                 to_reopen.append(given)
             else:

@@ -89,7 +89,7 @@ def _layers(policy: Policy, backing: Mapping[bytes, bytes]) -> dict[bytes, _Laye
             layers.setdefault(path, _bind(path, path, _READ_ONLY))
     for path in policy.exceptions:
         for parent in parents(path)[:-1]:  # A mount point cannot be renamed.
-            if parent in layers or not policy.may_write(parent):
+            if parent in layers or not policy.may_write(parent) or policy.is_replaced(parent):
                 break
             layers[parent] = _bind(parent, parent)
     return layers

@@ -53,21 +53,27 @@ class Policy:
     shared_memory: bytes | None = None  # the folder that the supervisor uses as /dev/shm
 
     def may_write(self, path: bytes) -> bool:
-        return _deepest(path, self.write, self.read_only + self.hide) or False
+        return self._role(path) in ("write", "private")
 
     def may_read(self, path: bytes) -> bool:
-        found = _deepest(path, self.write + (self.read or ()), self.hide + self.foreign)
-        return self.read is None if found is None else found
+        role = self._role(path)
+        return self.read is None if role is None else role != "hide"
+
+    def is_replaced(self, path: bytes) -> bool:
+        """Whether a private folder covers the host's file of this name."""
+        return self._role(path) == "private"
 
     @property
     def exceptions(self) -> tuple[bytes, ...]:
         """The paths of `read_only` and `hide` that lie within `write`."""
         return tuple([p for p in self.read_only + self.hide if is_within_any(p, self.write)])
 
-
-def _deepest(path: bytes, allowed: tuple[bytes, ...], refused: tuple[bytes, ...]) -> bool | None:
-    """Whether the nearest listed path at or above `path` is allowed. None if there is none."""
-    for place in (path, *parents(path)):
-        if place in refused or place in allowed:
-            return place not in refused
-    return None
+    def _role(self, path: bytes) -> str | None:
+        """The field that has the nearest path at or above `path`."""
+        for place in (path, *parents(path)):
+            if place in self.hide or place in self.foreign:
+                return "hide"
+            for role in ("private", "read_only", "write", "read"):
+                if place in (getattr(self, role) or ()):
+                    return role
+        return None

@@ -1,0 +1,196 @@
+"""`read_only` and `hide`."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from aiochild import Sandbox, run_sync, shell
+from tests.sandbox.hosts import (
+    AS_WE_ARE,
+    MECHANISMS,
+    on_both_mechanisms,
+    on_each_isolation,
+    on_each_isolation_once,
+    on_hosts,
+)
+from tests.sandbox.support import REFUSALS, assert_refused, assert_works, attempt, needs, snapshot
+
+on_both_mechanisms_once = on_hosts(*MECHANISMS, roots=AS_WE_ARE)
+UNSEEN = {*REFUSALS, "ENOENT", "EINVAL"}  # Under namespaces, a hidden file looks like a device.
+
+
+@pytest.fixture
+def work(work):
+    (work / "app" / "hooks").mkdir(parents=True)
+    for name in ("app/hooks/hook", "app/config", "app/beside", "own"):
+        (work / name).write_text("precious")
+    return work
+
+
+def attacks(name):
+    """Each way to change or replace the file `name`, which lies beneath `app`."""
+    return [
+        f"open('{name}', 'a')",
+        f"read('{name}', os.O_TRUNC)",
+        f"os.truncate('{name}', 0)",
+        f"os.chmod('{name}', 0o777)",
+        f"os.utime('{name}', (1, 2))",
+        f"os.link('{name}', 'hard'); open('hard', 'a')",
+        f"os.link('{name}', 'app/hard'); open('app/hard', 'a')",
+        f"link = os.urandom(4).hex(); os.symlink('{name}', link); open(link, 'a')",
+        f"open(f'/proc/self/fd/{{read(\"{name}\", os.O_PATH)}}', 'a')",
+        f"open('app/new', 'w'); os.rename('app/new', '{name}')",
+        f"os.rename('{name}', 'app/moved')",
+        f"os.unlink('{name}')",
+    ]
+
+
+AGAINST_FOLDERS = [
+    "open('app/hooks/new', 'x')",
+    "os.mkdir('app/hooks/new')",
+    "os.rename('app/hooks', 'app/moved')",
+    "os.rename('app', 'moved')",
+    "os.mkdir('other'); check(libc.renameat2(-100, b'other', -100, b'app', 2))",  # an exchange
+    "os.chmod('app/hooks', 0o777)",
+]
+BESIDE = [
+    "open('app/beside', 'a'); os.chmod('app/beside', 0o600); os.utime('app/beside')",
+    "open('app/temporary', 'w').write('x'); os.rename('app/temporary', 'app/beside')",
+    "os.makedirs('app/a/b'); open('app/a/b/file', 'w'); os.symlink('b', 'app/a/link')",
+    "open('top', 'w'); os.rename('top', 'own'); os.unlink('own'); os.mkdir('folder')",
+    "assert {'beside', 'a'} <= set(os.listdir('app')); open('app/beside').read()",
+]
+
+
+@on_both_mechanisms
+@pytest.mark.parametrize("field", ["read_only", "hide"])
+def test_an_exception_cannot_be_changed_and_all_beside_it_can(work, field):
+    sandbox = Sandbox([work], **{field: [work / "app/hooks", work / "app/config"]})
+    before = snapshot(work / "app/hooks"), snapshot(work / "app/config")
+    statements = [*attacks("app/hooks/hook"), *attacks("app/config"), *AGAINST_FOLDERS]
+    assert_refused(statements, sandbox, UNSEEN, cwd=work)
+    assert_works(BESIDE, sandbox, cwd=work)
+    assert (snapshot(work / "app/hooks"), snapshot(work / "app/config")) == before
+
+
+def test_those_attacks_work_with_no_sandbox(work):
+    assert_works(attacks("app/config")[:-2], None, cwd=work)
+    assert_works([attacks("app/config")[-2], attacks("app/hooks/hook")[-1]], None, cwd=work)
+
+
+@on_both_mechanisms_once
+def test_what_is_read_only_can_be_read_and_run(work):
+    (work / "app/hooks/hook").write_text("#!/bin/sh\necho ran\n")
+    (work / "app/hooks/hook").chmod(0o755)
+    for read in (None, []):
+        sandbox = Sandbox([work], read, read_only=[work / "app/hooks"])
+        result = run_sync(shell("ls app/hooks; app/hooks/hook"), cwd=work, sandbox=sandbox)
+        assert result.stdout == b"hook\nran\n"
+
+
+@on_both_mechanisms_once
+def test_a_symlink_that_leads_to_an_exception_cannot_be_replaced(work):
+    (work / "link").symlink_to("app/hooks")
+    statements = ["os.unlink('link')", "os.rename('own', 'link')", "open('link/hook', 'a')"]
+    assert_refused(statements, Sandbox([work], read_only=[work / "link"]), cwd=work)
+
+
+@on_both_mechanisms_once
+def test_an_exception_given_as_stdin_cannot_be_written_through_it(work):
+    statements = ["open('/dev/stdin', 'a')", "os.fchmod(0, 0o777)"]
+    for field in ("read_only", "hide"):
+        sandbox = Sandbox([work], **{field: [work / "app/config"]})
+        assert_refused(statements, sandbox, stdin=work / "app/config")
+        assert run_sync(["cat"], sandbox=sandbox, stdin=work / "app/config").stdout == b"precious"
+
+
+@on_both_mechanisms_once
+def test_the_deepest_path_holds(work):
+    sandbox = Sandbox([work, work / "app/hooks"], read_only=[work / "app"])
+    assert_works(["open('app/hooks/hook', 'a')", "open('own', 'a')"], sandbox, cwd=work)
+    assert_refused(["open('app/config', 'a')"], sandbox, cwd=work)
+
+
+def assert_hidden(folder, file, sandbox, **options):
+    listing = f"assert not os.listdir('{folder}')"  # Root may find it empty.
+    reads = [f"read('{file}')", f"read('{folder}/hook')", f"read('/proc/self/root{file}')"]
+    assert_refused(reads, sandbox, UNSEEN, **options)
+    assert attempt([listing], sandbox, **options)[listing] in ("done", "EACCES")
+
+
+@on_both_mechanisms
+def test_what_is_hidden_within_write_cannot_be_read(work):
+    hidden = [work / "app/hooks", work / "app/config"]
+    assert_hidden(*hidden, Sandbox([work], hide=hidden))
+    folder = os.open(work, os.O_RDONLY)
+    try:
+        assert_hidden(
+            "/dev/fd/9/app/hooks", hidden[1], Sandbox([work], hide=hidden), pass_fds={9: folder}
+        )
+    finally:
+        os.close(folder)
+
+
+@on_each_isolation
+def test_what_is_hidden_outside_write_cannot_be_read_and_all_beside_it_can(host, work):
+    os.environ["HOME"] = str(work)
+    for read in (None, [work, "/proc"]):
+        if read is not None:
+            read += [sys.prefix, sys.base_prefix]
+        sandbox = Sandbox(read=read, hide=["~/app/hooks", "~/app/config", "~/missing/too"])
+        assert_hidden(work / "app/hooks", work / "app/config", sandbox)
+        assert_works([f"read('{work}/app/beside')", f"read('{work}/own')"], sandbox)
+        if host.isolation != "strict":
+            assert (
+                run_sync(["ls", work / "app"], sandbox=sandbox).stdout == b"beside\nconfig\nhooks\n"
+            )
+
+
+@on_each_isolation_once
+def test_a_listed_path_within_a_hidden_folder_stays(work):
+    sandbox = Sandbox([work / "app/hooks"], hide=[work])
+    assert_works(["open('hook', 'r+'); os.listdir('.')"], sandbox, cwd=work / "app/hooks")
+    assert_refused(["read('../config')"], sandbox, UNSEEN, cwd=work / "app/hooks")
+
+
+@on_hosts(*MECHANISMS, roots=(False,))
+def test_a_child_cannot_unhide_a_file_from_the_next_by_locking_its_folder(work):
+    sandbox = Sandbox([work], hide=[work / "app/config"])
+    run_sync(["chmod", "0", "app"], cwd=work, sandbox=sandbox)
+    result = run_sync(
+        shell("chmod 700 app; cat app/config"), cwd=work, sandbox=sandbox, check=False
+    )
+    (work / "app").chmod(0o700)
+    assert result.stdout == b""
+
+
+@on_hosts("strict", roots=AS_WE_ARE)
+@pytest.mark.parametrize("field", ["read_only", "hide"])
+def test_under_strict_an_exception_within_write_is_refused_by_name(work, field):
+    with pytest.raises(
+        OSError, match=rf"sandbox\.{field} within sandbox\.write needs .*namespaces"
+    ):
+        run_sync(["true"], sandbox=Sandbox([work], **{field: [work / "own"]}))
+
+
+@needs("git")
+@on_both_mechanisms
+def test_the_recipe_for_a_git_workspace(work):
+    subprocess.run(["git", "init", "-q", work], check=True)
+    (work / ".env").write_text("TOKEN=secret\n")
+    (work / ".gitignore").write_text(".env\n")
+    protected = [work / ".git/hooks", work / ".git/config"]
+    sandbox = Sandbox([work], read_only=protected, hide=[work / ".env"])
+    script = """
+        set -e
+        sed -i s/precious/changed/ own; git add -A
+        git -c user.name=a -c user.email=a@example.org commit -qm first
+        git checkout -qb other; git show HEAD:own
+        ! git config core.hooksPath app/hooks; ! touch .git/hooks/pre-commit; ! mv .git moved
+        ! cat .env
+    """
+    assert run_sync(shell(script), cwd=work, sandbox=sandbox).stdout == b"changed"
+    assert "hooksPath" not in (work / ".git/config").read_text()
+    assert not (work / ".git/hooks/pre-commit").exists()
