@@ -362,6 +362,8 @@ class Lifecycle:
             send(signal.SIGCONT)  # A stopped process cannot run its handler.
 
     def _time_left(self) -> float:
+        if self._process.is_clearing_up:  # Nothing is left to stop, however long that takes.
+            return math.inf
         # A test's clock can skip the other waits, but the kernel needs real time to kill.
         now = time.monotonic() if self.phase is Phase.KILLING else self._scope.loop.now()
         return self._phase_ends - now

@@ -10,6 +10,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, Sandbox, run_sync, shell, spawn
+from aiochild._engine import lifecycle
 from tests.sandbox.hosts import AS_WE_ARE, on_each_isolation, on_each_isolation_once, on_hosts
 from tests.sandbox.support import assert_works
 from tests.support import host_argv
@@ -58,6 +59,14 @@ def test_it_is_removed_whatever_was_left_in_it(host, outside):
         )
     assert_works(statements, Sandbox())
     assert sorted(os.listdir(outside)) == ["empty", "file"]
+
+
+@on_hosts("strict", roots=AS_WE_ARE)
+def test_the_time_that_removal_takes_is_not_held_against_the_child():
+    lifecycle.KILL_PATIENCE = 0.02  # so that a few thousand folders stand for a million
+    fill = shell('cd "$TMPDIR" && seq 3000 | xargs mkdir')
+    result = run_sync(fill, sandbox=Sandbox(), linger=0.5, grace=0)
+    assert (result.ok, result.leftovers, result.stopped_by) == (True, (), None)
 
 
 @on_each_isolation_once

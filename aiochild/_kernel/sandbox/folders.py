@@ -8,6 +8,7 @@ import os
 
 from ..native import lib, pack
 from ..plan import Plan
+from ..process import Process
 from .paths import real_path
 
 _USUAL_PLACES = (b"/tmp", b"/var/tmp")
@@ -29,8 +30,13 @@ def new(plan: Plan, place: bytes, *, is_shared_memory: bool = False) -> bytes:
     """Returns the path of a folder in `place` that will last as long as the tree."""
     path = os.path.join(place, b"aiochild-" + os.urandom(6).hex().encode())
     plan.add(lib.AC_RECORD_FOLDER, pack("ac_folder", is_shared_memory=is_shared_memory), path)
+    plan.listeners += ((lib.AC_CLEARING_UP, _note_clearing_up),)
     plan.cleanups += (functools.partial(_remove, path),)
     return path
+
+
+def _note_clearing_up(process: Process, *_: object) -> None:
+    process.is_clearing_up = True
 
 
 def _remove(path: bytes) -> bool:

@@ -56,6 +56,10 @@ enum {
     AC_STEP_FOLDER /* likewise */
 };
 
+/* A message from the keeper, which is only its kind: no descendant is left, but AC_EMPTY has to
+ * wait until the files in the tree's folders are removed. */
+enum { AC_CLEARING_UP = 0x200 };
+
 /* ac_probe_namespaces gives 0, or an errno plus the stage that failed times AC_PROBE_STAGE. */
 enum { AC_PROBE_UNSHARE, AC_PROBE_SET_UP, AC_PROBE_STAGE = 0x1000 };
 

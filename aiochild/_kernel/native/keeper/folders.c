@@ -35,9 +35,15 @@ void ac_folders_remove(void)
 {
     if (!plan_block)
         return;
-    AC_EACH(const struct ac_folder, folder, plan_block, AC_RECORD_FOLDER)
-        if (folder->is_made)
-            ac_remove_tree(path_of(folder));
+    const int32_t news = AC_CLEARING_UP;
+    int has_told = 0;
+    AC_EACH(const struct ac_folder, folder, plan_block, AC_RECORD_FOLDER) {
+        if (!folder->is_made || RAW(SYS_unlinkat, AT_FDCWD, path_of(folder), AT_REMOVEDIR) == 0)
+            continue;
+        if (!has_told++)
+            ac_keeper_send(&news, sizeof news, -1);
+        ac_remove_tree(path_of(folder));
+    }
 }
 
 /* ---- The size of the tree's /dev/shm ---- */
