@@ -22,6 +22,7 @@ _BREACHES: dict[int, TreeLimit] = {
     lib.AC_OVER_MEMORY: "memory",
     lib.AC_OVER_PROCESSES: "processes",
     lib.AC_OVER_CPU_TIME: "cpu_time",
+    lib.AC_OVER_DISK: "disk",
 }
 
 
@@ -72,6 +73,7 @@ class UnderKeeper(RemoteProcess):
     ) -> None:
         super().__init__(plan, Tree(channel, wake, plan.scope), "keeper", wants_pidfd)
         self._has_limits = plan.command.limits is not None
+        self._shares_memory = not plan.execs  # with a fork server, which is free
         self._cleanups = plan.cleanups
 
     def _hear(self, message: Any) -> None:
@@ -85,9 +87,11 @@ class UnderKeeper(RemoteProcess):
 
     def _read_usage_now(self) -> Usage:
         reaped = procfs.reaped_usage(self.containment.keeper)
-        usage = procfs.usage(self.containment.members(), reaped)
-        if self._has_limits:  # The keeper may not have looked yet.
-            usage = dataclasses.replace(usage, peak_memory=usage.max_rss)
+        usage = procfs.usage(members := self.containment.members(), reaped)
+        if self._has_limits:  # The keeper's figures are up to a sample late.
+            sizes = map(procfs.anonymous_memory, () if self._shares_memory else members)
+            held = max(sizes, default=0)
+            usage = dataclasses.replace(usage, peak_memory=held, disk_written=0)
         return at_least(usage, self.usage or usage)
 
     def _is_gone(self) -> bool:

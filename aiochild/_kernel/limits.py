@@ -19,6 +19,7 @@ OPTIONS = frozenset(
         "limits.memory",
         "limits.processes",
         "limits.cpu_time",
+        "limits.disk",
         "limits.cgroup",
     }
 )
@@ -49,6 +50,7 @@ def add_to(plan: Plan, limits: Limits) -> None:
         max_processes=min(limits.processes or 0, _MOST_PROCESSES),
         max_cpu_us=_microseconds(limits.cpu_time) if limits.cpu_time else 0,
         max_disk=limits.disk or 0,
+        helper_levels=plan.helper_levels,
         page_size=_PAGE_SIZE,
         has_clone3=features.current_backend() == "clone3",
     )

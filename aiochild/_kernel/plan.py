@@ -74,6 +74,7 @@ class Plan:
         self.records: tuple[tuple[int, bytes], ...] = ()  # each a tag and a body
         self.keeper_reason = ""  # the option that needs a keeper, if any does
         self.keeper_program = KEEPER_PATH
+        self.helper_levels = 0  # for `limits`: see struct ac_limits
         self.explainers: tuple[Explainer, ...] = ()
         self.listeners: tuple[tuple[int, Listener], ...] = ()  # by the kind of message
         # What the keeper would have cleared away, had it not been killed. Each is called until

@@ -221,6 +221,7 @@ def read_usage(record: Any) -> Usage:
         system_time=record.system_us / 1e6,
         max_rss=peak * 1024 if peak >= 0 else None,
         peak_memory=record.peak_memory or None,
+        disk_written=record.disk_written if record.peak_memory else None,
     )
 
 
@@ -229,6 +230,11 @@ def at_least(one: Usage, other: Usage) -> Usage:
     return Usage(
         max(one.user_time, other.user_time),
         max(one.system_time, other.system_time),
-        max(one.max_rss or 0, other.max_rss or 0) or None,
-        max(one.peak_memory or 0, other.peak_memory or 0) or None,
+        _larger(one.max_rss, other.max_rss),
+        _larger(one.peak_memory, other.peak_memory),
+        _larger(one.disk_written, other.disk_written),
     )
+
+
+def _larger(one: int | None, other: int | None) -> int | None:
+    return other if one is None else max(one, other or 0)

@@ -66,7 +66,7 @@ def usage(pids: list[int], besides: Usage | None) -> Usage:
         for place in (_USER_TIME, _REAPED_USER_TIME):
             more_user, more_system = _seconds(fields, place)
             user, system = user + more_user, system + more_system
-        largest = max(largest, _peak_resident(pid))
+        largest = max(largest, _status_size(pid, b"VmHWM"))
     return Usage(user, system, largest or None)
 
 
@@ -79,9 +79,14 @@ def _seconds(fields: list[bytes], place: int) -> tuple[float, float]:
     return (int(fields[place]) / rate, int(fields[place + 1]) / rate) if fields else (0.0, 0.0)
 
 
-def _peak_resident(pid: int) -> int:
+def anonymous_memory(pid: int) -> int:
+    """The process's resident bytes that are neither a file's nor shared memory."""
+    return _status_size(pid, b"RssAnon")
+
+
+def _status_size(pid: int, key: bytes) -> int:
     try:
-        rest = _read(f"/proc/{pid}/status").partition(b"\nVmHWM:")[2].split(None, 1)
+        rest = _read(f"/proc/{pid}/status").partition(b"\n%b:" % key)[2].split(None, 1)
     except OSError:
         return 0
     return int(rest[0]) * 1024 if rest else 0

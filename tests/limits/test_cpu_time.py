@@ -3,11 +3,12 @@
 import subprocess
 from pathlib import Path
 
+import anyio
 import pytest
 
-from aiochild import LimitExceeded
+from aiochild import PIPE, LimitExceeded, Limits, spawn
 from tests.limits.support import SPIN, assert_stopped_by, cpu, limited
-from tests.support import python
+from tests.support import SLOWDOWN, python
 
 
 @pytest.mark.parametrize("disposition", ["SIG_DFL", "SIG_IGN"])
@@ -57,3 +58,16 @@ def test_the_verdict_agrees_with_the_usage_on_either_side_of_the_limit():
     for step in range(1, 41):
         result = limited(["true"], cpu_time=(limit := typical * step / 20))
         assert (result.stopped_by == "cpu_time") == (round(cpu(result.usage), 6) > limit)
+
+
+def test_a_limit_that_is_passed_while_the_tree_is_being_stopped_is_named():
+    code = SPIN + "signal.signal(15, lambda *_: spin(30)); print(flush=True); time.sleep(60)"
+
+    async def main():
+        limits = Limits(cpu_time=0.2 * SLOWDOWN)
+        async with spawn(python(code), stdout=PIPE, limits=limits, grace=60) as child:
+            await child.stdout.receive()
+            await child.stop()
+            return await child.collect(check=False)
+
+    assert_stopped_by("cpu_time", anyio.run(main))

@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from aiochild import PIPE, Limits, shell, spawn
+from aiochild._kernel import limits
 from tests.limits.support import SLEEPERS, is_resting
 from tests.support import in_host, on_time, python
 from tests.support.processes import stat, wait_until
@@ -21,8 +22,8 @@ WAKINGS = {
 
 async def wake(waking):
     argv, limit = WAKINGS[waking]
-    limits = Limits(memory=128 << 20, processes=4)
-    async with spawn(argv, stdin=PIPE, stdout=PIPE, limits=limits) as child:
+    bounds = Limits(memory=128 << 20, processes=4)
+    async with spawn(argv, stdin=PIPE, stdout=PIPE, limits=bounds) as child:
         assert wait_until(lambda: is_resting(stat(child.pid)[1]))
         await child.stdin.send(b"\n")
         result = await child.collect(check=False)
@@ -59,3 +60,33 @@ def test_the_keeper_rests_again_and_keeps_no_alarm_of_the_last_rest():
             child.kill()
 
     anyio.run(main)
+
+
+def test_helpers_are_no_processes_and_do_not_keep_the_keeper_awake(monkeypatch):
+    """The child stands in for a program of our own, which is busy and starts the user's."""
+    add_to = limits.add_to
+
+    def add_with_a_helper(plan, wanted):
+        plan.helper_levels = 1
+        add_to(plan, wanted)
+
+    monkeypatch.setattr(limits, "add_to", add_with_a_helper)
+    helper = """
+        import os, select
+        while True:
+            if select.select([0], [], [], 0.005)[0] and os.read(0, 1):
+                print(os.posix_spawnp("sleep", ["sleep", "60"], {}), flush=True)
+    """
+
+    async def main():
+        options = {"stdin": PIPE, "stdout": PIPE, "limits": Limits(processes=2)}
+        async with spawn(python(helper), **options) as child:
+            for _ in range(2):
+                await child.stdin.send(b"x")
+                await child.stdout.receive()
+                assert wait_until(lambda: is_resting(stat(child.pid)[1]))
+            await child.stdin.send(b"x")
+            return await child.collect(check=False)
+
+    with on_time():
+        assert anyio.run(main).stopped_by == "processes"

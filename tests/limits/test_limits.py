@@ -262,7 +262,7 @@ def test_limits_must_be_limits_and_need_the_tree():
 
 
 def test_huge_limits_are_no_limits():
-    huge = {"memory": 2**63 - 1, "processes": 2**40, "cpu_time": 1e999}
+    huge = {"memory": 2**63 - 1, "processes": 2**40, "cpu_time": 1e999, "disk": 2**63 - 1}
     assert_left_alone(limited(["sleep", "0.1"], **huge))
 
 

@@ -109,7 +109,7 @@ static int64_t idle_pause_us(void)
 static int64_t rest_if_idle(int64_t now_us)
 {
     static int64_t rest_from_us, cost_us;
-    int is_idle = !ac_tree.is_active && ac_memory.ceiling <= ac_memory.peak;
+    int is_idle = !ac_tree.is_active && !ac_memory.is_in_doubt;
     if (is_idle && alarms)
         return idle_pause_us();
     if (is_idle && now_us < rest_from_us)

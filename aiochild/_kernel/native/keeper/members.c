@@ -146,8 +146,8 @@ static void add_if_ours(int pid, void *unused)
         add(pid, unused);
 }
 
-/* A process that only computes gains no memory and writes nothing. System time is counted in
- * ticks, so a little work in the kernel may show only later. */
+/* A process that only computes keeps its sizes, and writes nothing. System time is counted in
+ * ticks, so a few writes may show only later. */
 static int has_used_the_kernel(const struct ac_stat *before, const struct ac_stat *now)
 {
     return now->faults != before->faults || now->reaped_faults != before->reaped_faults ||
@@ -183,7 +183,6 @@ static int follow(int index)
     int has_changed = has_used_the_kernel(&member->stat, &now);
     ac_copy(&member->stat, &now, sizeof now);
     ac_raise(&member->clock_ns, clock);
-    ac_tree.has_changed |= has_changed;
     if (has_changed)
         ac_read_resident(now.thread, &member->resident);
     if (has_changed || (has_run && limits->max_disk))
@@ -238,7 +237,7 @@ static int walk(int from)
             ac_tree.alive += counts_as_alive(member);
         } else {
             ac_add_own_use(ac_tree.departed, member);
-            ac_tree.is_active = ac_tree.has_changed = 1;
+            ac_tree.is_active = 1;
             place_of[member->pid] = 0;
             member->pid = 0;
         }
@@ -292,7 +291,7 @@ int ac_any_member_has_run(void)
  * and, once that is reaped, in its parent. Returns -ENOMEM if the list could not hold all. */
 long ac_update_members(void)
 {
-    ac_tree.alive = ac_tree.is_active = ac_tree.has_changed = 0;
+    ac_tree.alive = ac_tree.is_active = 0;
     if (!ac_tree.count && !has_children()) /* most runs end before the first sample */
         return 0;
     if (!capacity) {

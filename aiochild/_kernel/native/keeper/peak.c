@@ -39,12 +39,10 @@ struct sizes {
 /* The most pages that one process was seen to have resident, and that cost the tree nothing. */
 static int64_t most_free;
 
-static int64_t faults_before; /* the total when `read_faults` last ran */
-
 /* Works out what the tree's new page faults can have filled, and notes the machine's shmem. */
 static void read_faults(struct sizes *sizes)
 {
-    static int64_t cpu_us_before, huge_before;
+    static int64_t faults_before, cpu_us_before, huge_before;
     static char text[16384];
     const int64_t page = limits->page_size, huge_page = page * page / 8;
     ac_read_text(AT_FDCWD, "/proc/vmstat", text, sizeof text);
@@ -53,7 +51,10 @@ static void read_faults(struct sizes *sizes)
     int64_t huge = ac_value_after(text, "thp_fault_alloc ");
     sizes->faulted = faults * page + ac_smaller(ac_excess(huge, huge_before), faults) * huge_page;
     int64_t shmem = ac_larger(ac_value_after(text, "nr_shmem "), 0) * page;
-    sizes->new_shmem = ac_note_shmem(shmem, sizes->faulted, ac_totals[AC_CPU_US] - cpu_us_before);
+    int64_t change = ac_note_shmem(shmem, sizes->faulted, ac_totals[AC_CPU_US] - cpu_us_before);
+    sizes->new_shmem = ac_larger(change, 0);
+    /* What another program has freed can hide from the ceiling what the tree has made. */
+    ac_memory.is_in_doubt |= change != 0;
     faults_before += faults;
     cpu_us_before = ac_totals[AC_CPU_US];
     huge_before = huge;
@@ -126,7 +127,7 @@ void ac_update_peak(int64_t largest_reaped, enum ac_urgency urgency)
     ac_clear(&sizes, sizeof sizes);
     sizes.highest = largest_reaped;
     has_run |= ac_tree.is_active;
-    if (ac_tree.has_changed || ac_totals[AC_FAULTS] > faults_before || urgency == AC_AT_ONCE)
+    if (ac_tree.is_active || urgency == AC_AT_ONCE)
         read_faults(&sizes);
     read_sizes(&sizes);
 
@@ -145,11 +146,12 @@ void ac_update_peak(int64_t largest_reaped, enum ac_urgency urgency)
         ac_raise(&memory->peak, likely);
 
     int64_t most = ac_larger(memory->ceiling, likely), pause = PAUSE_BELOW_LIMIT;
-    if (most > limit && urgency == AC_AT_ONCE)
+    if (urgency == AC_AT_ONCE && (most > limit || !ac_tree.count))
         pause = 0;
     else if (most > limit)
         pause = grown - limit < limit / 8 ? PAUSE_NEAR_LIMIT : PAUSE_PAST_LIMIT;
-    if (urgency == AC_NOT_NOW || most <= memory->peak || waited_us < pause * cost_us)
+    memory->is_in_doubt |= most > memory->peak;
+    if (urgency == AC_NOT_NOW || !memory->is_in_doubt || waited_us < pause * cost_us)
         return;
 
     struct ac_held held;
@@ -157,7 +159,7 @@ void ac_update_peak(int64_t largest_reaped, enum ac_urgency urgency)
     ac_measure_memory(&held, limits->page_size, inherited);
     cost_us = ac_clock_us(CLOCK_THREAD_CPUTIME_ID) - began_us;
     measured_us = ac_clock_us(CLOCK_MONOTONIC);
-    has_run = 0;
+    has_run = memory->is_in_doubt = 0;
     memory->ceiling = held.total;
     shmem_ceiling = held.shmem;
     for (int i = 0; i < ac_tree.count; i++)

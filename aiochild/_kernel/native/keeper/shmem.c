@@ -41,7 +41,7 @@ static int64_t unclaimed, by_faults;
 /* ---- The machine's shmem ---- */
 
 /* Takes the machine's figure, and what the tree has done since the last call: the bytes that its
- * faults can have filled, and its CPU time. Returns by how much the figure has grown. */
+ * faults can have filled, and its CPU time. Returns by how much the figure has changed. */
 int64_t ac_note_shmem(int64_t on_machine, int64_t faulted, int64_t cpu_us)
 {
     enum { BYTES_PER_US = 4096 }; /* about the fastest that one CPU fills pages */
@@ -49,7 +49,7 @@ int64_t ac_note_shmem(int64_t on_machine, int64_t faulted, int64_t cpu_us)
     static int64_t before = -1, lowest, spare_faults;
     if (before < 0)
         before = lowest = on_machine;
-    int64_t growth = ac_excess(on_machine, before);
+    int64_t change = on_machine - before, growth = ac_larger(change, 0);
     before = on_machine;
     lowest = ac_smaller(lowest, on_machine);
 
@@ -58,7 +58,7 @@ int64_t ac_note_shmem(int64_t on_machine, int64_t faulted, int64_t cpu_us)
     int64_t explained = ac_smaller(growth, spare_faults);
     spare_faults -= explained;
     by_faults = ac_smaller(by_faults + explained, on_machine - lowest);
-    return growth;
+    return change;
 }
 
 /* How much of the shmem that members map can be of their own making. */

@@ -35,9 +35,7 @@ struct ac_tree {
     int count;
     int alive;     /* without zombies and helpers */
     int crowded;   /* more than the limit were alive at one moment */
-    /* Since the update before the last: */
-    int is_active;   /* a member has come or gone, or one that is no helper has run */
-    int has_changed; /* a member has done more than compute */
+    int is_active; /* the last update saw a member come or go, or run if it is no helper */
     int64_t departed[AC_FIGURES]; /* what those that are gone had used themselves, when last seen */
 };
 
@@ -80,6 +78,7 @@ enum ac_urgency { AC_NOT_NOW, AC_WHEN_DUE, AC_AT_ONCE };
 struct ac_memory {
     int64_t peak;
     int64_t ceiling; /* the tree holds no more than this now */
+    int is_in_doubt; /* a measurement is needed, and has had to wait */
 };
 
 extern struct ac_memory ac_memory;
