@@ -24,6 +24,7 @@ from .._model.result import Result, describe, error_of
 from . import results
 from .deadlines import Countdown
 from .execution import Execution
+from .lifecycle import Lifecycle
 from .readiness import Check, Readiness
 from .settings import Settings
 from .start import Started, start
@@ -298,6 +299,7 @@ class Supervision(Generic[Handle]):
         if orders.ready is not None:
             check = orders.ready.begin(scope, stdio, handle, orders.settings.encoding)
 
+        self._publish_at_exec(child, handle)
         await self._work.until(
             lambda: lifecycle.has_settled() or self._state is State.LEAVING, countdown.left()
         )
@@ -305,11 +307,24 @@ class Supervision(Generic[Handle]):
             self._lives.remove(life)
             await life.execution.aclose(lifecycle.start_error)
             return None, lifecycle.start_error
-        if lifecycle.has_started:
-            self.child, self.starts = handle, self.starts + 1
-            if check is None or await self._passes(life, check, countdown):
-                return life, None
+        if lifecycle.has_started and (check is None or await self._passes(life, check, countdown)):
+            return life, None
         return life, await self._why_not_ready(life, check)
+
+    def _publish_at_exec(self, child: Started, handle: Handle) -> None:
+        """Its output waits until then, so that a callback finds the child that spoke in `child`."""
+
+        def on_step(lifecycle: Lifecycle) -> None:
+            if lifecycle.has_settled():
+                lifecycle.forget(on_step)
+                if lifecycle.has_started:
+                    self.child, self.starts = handle, self.starts + 1
+                for output in child.stdio.outputs:
+                    output.flow()
+
+        for output in child.stdio.outputs:
+            output.unwatch()
+        child.lifecycle.observe(on_step)
 
     async def _passes(self, life: _Life, check: Check, countdown: Countdown) -> bool:
         lifecycle = life.child.lifecycle

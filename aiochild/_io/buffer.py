@@ -42,7 +42,8 @@ class Buffer:
         """How many bytes precede the gap, or the end if there is no gap."""
         return self._gap_begins - self.consumed if self.omitted else len(self)
 
-    def write(self, chunk: bytes) -> None:
+    def write(self, chunk: bytes) -> bytes:
+        """Returns what it added, which lacks a line feed that `skip_lf` was waiting for."""
         if self._skips_lf:
             chunk, self._skips_lf = chunk.removeprefix(b"\n"), False
         try:
@@ -54,6 +55,7 @@ class Buffer:
             self._hold(b"")
             self.omitted, self.has_lost = 0, True
             raise
+        return chunk
 
     def _hold(self, data: bytes) -> None:
         self._file, self._file_begins = io.BytesIO(data), self.consumed

@@ -49,7 +49,7 @@ def is_its_descriptor(file: Any, method: str) -> bool:
         return hasattr(file, "fileno")
     if isinstance(file, tempfile.SpooledTemporaryFile):  # `fileno` moves it to a real file.
         return True
-    if isinstance(file, codecs.StreamReaderWriter):
+    if type(file) is codecs.StreamReaderWriter:
         file = file.writer if method == "write" else file.reader
     if type(file) in _UTF_8_WRAPPERS and not any(map(vars(file).get, _CODECS_BUFFERS)):
         return is_its_descriptor(file.stream, method)

@@ -232,10 +232,11 @@ class Output(Pipe):
         self.size += len(chunk)
         if len(chunk) == CHUNK:
             self._grow_pipe()
-        if self.state is State.OPEN:
-            self.buffer.write(chunk)
-        for sink in self.sinks:
+        unread = self.buffer.write(chunk) if self.state is State.OPEN else chunk
+        for sink in self.targets:
             sink.write(chunk)
+        if self.lines is not None and unread:
+            self.lines.write(unread)
         if self.on_output is not None:
             self.on_output()
         if self.reader is Reader.CALL and self.capture is not None:

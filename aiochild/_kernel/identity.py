@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import errno
+import grp
 import os
+import pwd
 from typing import NamedTuple
 
 from .._model.command import Command
@@ -37,8 +39,6 @@ def needs_lookup(command: Command) -> bool:
 
 
 def resolve(command: Command) -> Identity:
-    import pwd
-
     user = command.user
     uid = user if isinstance(user, int) else None
     gid = None if command.group is None else _gid(command.group)
@@ -71,8 +71,6 @@ def _keeps_own_groups(uid: int, gid: int, wanted: tuple[int, ...]) -> bool:
 
 
 def _gid(group: str | int) -> int:
-    import grp
-
     try:
         return group if isinstance(group, int) else grp.getgrnam(group).gr_gid
     except KeyError:

@@ -67,3 +67,14 @@ async def test_no_call_from_a_callback_deadlocks_or_leaks(seed):
             await anyio.sleep(chance.random() / 50)
             await eventually(lambda: where == "ready" or "restart" not in calls or service.restarts)
     assert calls and service.child.returncode is not None
+
+
+@pytest.mark.parametrize("contain", ["group", "tree"])
+async def test_a_callback_finds_the_child_that_spoke(contain):
+    seen, command = [], shell("echo $$; exec sleep 60", contain=contain)
+    service = supervise(command, on_stdout=lambda pid: seen.append(int(pid) == service.child.pid))
+    async with service:
+        for count in range(1, 11):
+            await eventually(lambda count=count: len(seen) == count)
+            await service.restart()
+    assert all(seen)
