@@ -26,6 +26,7 @@ EXPECTED = {
     "judge": r"accepted.*wrong answer.*code 1.*wall t.*CPU t.*memory l.*process l.*output l",
     "procfile_runner": r"all are up\n.*worker \| draining\n.*web    \| ended with -15\n\Z",
     "python_on_a_pty": r"= 42\n.*= True\npython exited with code 0",
+    "streaming_handler": r"tick 3\n.*the command was killed by SIGTERM",
     "tour": r"b'started\\n' kept.*says 42.*271 numbers.*500 children",
     "trio_nursery": r"hello, .*hello, .*killed by SIGTERM",
     "worker_pool": r"line 1000: .*timed out.*\n1999 lines",
