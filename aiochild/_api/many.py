@@ -17,7 +17,7 @@ from .._loops.scope import Scope
 from .._model import checks
 from .._model.command import Command, CommandLike, as_command, with_options
 from .._model.options import check_options
-from .._model.result import FinishedJob, outcome_of
+from .._model.result import FinishedJob, Result, outcome_of
 from .child import on_start_of
 
 
@@ -128,7 +128,9 @@ class Jobs(Schedule[FinishedJob]):
         fail_fast: bool,
         options: dict[str, Any],
         loop: Reactor | None = None,
+        judge: Callable[[Result[Any]], Result[Any]] = lambda result: result,
     ) -> None:
+        """`judge` may change each attempt's result, before it counts as a failure or not."""
         super().__init__(commands, limit, ordered, loop)
         self._run_options = {name: options[name] for name in (*CHECKS, *STREAMS) if name in options}
         self._settings = Settings(options)
@@ -138,6 +140,7 @@ class Jobs(Schedule[FinishedJob]):
         if retries:
             _check_repeatable(self._settings, self._routes)
         self._command_options = check_options(options)
+        self._judge = judge
         self._retries = retries
         self._fail_fast = fail_fast
         self._executions: set[Execution] = set()
@@ -203,7 +206,7 @@ class Jobs(Schedule[FinishedJob]):
         self._executions.add(execution)
         try:
             await execution.run([order.command], order.routes, on_start_of(scope, order.settings))
-            result = execution.result()
+            result = self._judge(execution.result())
             if outcome_of(result).always_raises or order.settings.check:
                 result.check()
         except StoppedBeforeStart:

@@ -21,7 +21,7 @@ from .._model.options import CommandOptions
 from . import batchfile, signals
 from .batchfile import Entry
 from .exits import Failure, features_or_fail, leave
-from .options import command_options, deadlines
+from .options import command_options, deadlines, judge
 from .output import Printer
 from .report import Report
 from .signals import ENDING, Inbox
@@ -79,6 +79,7 @@ class Batch:
             fail_fast=flags.fail_fast,
             options=deadlines(flags),
             loop=self._loop,
+            judge=partial(judge, flags),
         )
         Scope(self._loop).start(partial(self._obey_signals, jobs))
         try:

@@ -1,7 +1,8 @@
-"""From the flags that `run` and `batch` share to the options of a `Command` and of a run."""
+"""What the flags that `run` and `batch` share mean, in the library's terms."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import resource
 import signal
@@ -12,6 +13,7 @@ from .._engine.start import check_ahead
 from .._model.command import Command
 from .._model.limits import Limits
 from .._model.options import CommandOptions
+from .._model.result import Result, with_outcome
 from .._model.sandbox import Sandbox
 from .exits import Failure, explain
 
@@ -23,6 +25,19 @@ _LINGER = 1.0
 
 def deadlines(flags: Namespace) -> dict[str, Any]:
     return {"timeout": _finite(flags.timeout), "idle_timeout": _finite(flags.idle_timeout)}
+
+
+def judge(flags: Namespace, result: Result[Any]) -> Result[Any]:
+    """Only `--leftovers stop` accepts that leftovers were stopped.
+
+    The library also accepts it when a deadline ends `linger=None`, or when a batch is called off.
+    """
+    if not result.ok or not result.leftovers or flags.leftovers == "stop":
+        return result
+    if result.duration < flags.timeout:
+        return with_outcome(result, lost_work=True)
+    result = dataclasses.replace(result, timed_out=True, stopped_by="timeout")
+    return with_outcome(result, breach="timeout", limit=flags.timeout)
 
 
 def command_options(flags: Namespace) -> CommandOptions:

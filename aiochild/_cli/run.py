@@ -28,7 +28,7 @@ from .exits import (
     leave,
 )
 from .launch import as_script, extra_descriptors, launch, start_failure
-from .options import command_options, deadlines
+from .options import command_options, deadlines, judge
 from .output import STDOUT, complain, is_pipe
 from .signals import ENDING, Inbox
 from .summary import LIMIT_FLAGS, ReportFile, describe
@@ -118,7 +118,7 @@ class Run:
             activity.close()
         if child.start_error is not None:
             return child.start_error, child.culprit == "program"
-        self.result = execution.result()
+        self.result = judge(flags, execution.result())
         return None
 
     async def _wait(self, execution: Execution, child: Lifecycle) -> None:

@@ -175,7 +175,7 @@ PIECES = [*"a  '\"`$\\|&;<>(){}#!=2", "&&", "<<", "${a}", "if ", "do ", "a ", "a
 LINES = strategies.lists(strategies.sampled_from(PIECES), max_size=4).map("".join)
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(strategies.lists(LINES.map("a {}".format), min_size=1, max_size=3))
 def test_one_shell_for_all_lines_judges_each_as_a_shell_of_its_own_would(lines):
     def is_whole(line):

@@ -14,6 +14,10 @@ from tests.support import python
 HOG = python("import time; data = b'x' * (64 << 20); time.sleep(60)")
 CONNECT = "import socket, sys; socket.create_connection((sys.argv[1], sys.argv[2]), 5)"
 
+needs_auditing = pytest.mark.skipif(
+    aiochild.features().isolation in (None, "strict"), reason="needs namespaces or a supervisor"
+)
+
 
 @pytest.fixture
 def port():
@@ -77,6 +81,16 @@ def test_each_flag_turns_the_sandbox_on_and_adjusts_it(tmp_path, port, flags, al
     script += f"{shlex.join(python(CONNECT, '127.0.0.1', port))} && echo network"
     done = cli("run", *flags, "--", "sh", "-c", script, cwd=tmp_path)
     assert done.stdout.decode().split() == allowed.split()
+
+
+@needs_auditing
+def test_audit_shows_what_was_refused_as_text(tmp_path):
+    shown, target = rf"the sandbox refused to write {tmp_path}/a\x1b[2J\n", f"{tmp_path}/a\x1b[2J\n"
+    touch = ["--", "sh", "-c", 'touch "$0" 2>&-', target]
+    run = cli("run", "--audit", "--report", "/dev/stdout", *touch, text=True)
+    assert run.stderr == f"aiochild: {shown}\n"
+    assert json.loads(run.stdout)["denials"] == [{"action": "write", "target": target}]
+    assert f"\n  {shown}\n" in cli("batch", "--audit", *touch, input="a", text=True).stderr
 
 
 @needs_sandbox

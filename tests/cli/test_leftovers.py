@@ -13,6 +13,8 @@ CASES = {
     "run, stop": ["run", "--leftovers", "stop", "sh", "-c", LEAVES_ONE],
     "run, wait": ["run", "--leftovers", "wait", "sh", "-c", "(sleep 1.3; echo done) &"],
     "run, wait too long": ["run", "--leftovers", "wait", "-t", "1", "sh", "-c", LEAVES_ONE],
+    "batch, wait too long": ["batch", "--leftovers=wait", "-t1", "--", "sh", "-c", LEAVES_ONE],
+    "run, idle": ["run", "--leftovers", "wait", "--idle-timeout", "1", "sh", "-c", LEAVES_ONE],
     "batch": ["batch", "--json", "--", "sh", "-c", LEAVES_ONE],
     "batch, stop": ["batch", "--leftovers", "stop", "--", "sh", "-c", LEAVES_ONE],
     "batch, wait": ["batch", "--leftovers", "wait", "--", "sh", "-c", "(sleep 1.3; echo done) &"],
@@ -40,3 +42,9 @@ def test_the_flag_accepts_that_or_waits_for_them():
     assert [each.returncode for each in done] == [0, 0, 0, 0]
     assert [each.stdout for each in done] == ["", "", "done\n", "done\n"]
     assert done[0].stderr == ""
+
+
+def test_a_deadline_that_ends_the_wait_is_no_success():
+    run, idle, batch = outcomes("run, wait too long", "run, idle", "batch, wait too long")
+    assert (run.returncode, idle.returncode, batch.returncode) == (124, 123, 1)
+    assert "line 1, timed out after 1 s" in batch.stderr

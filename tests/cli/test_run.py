@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -85,9 +86,10 @@ def test_exit_codes_are_those_of_gnu_timeout(gnu_timeout, tmp_path, expected, fl
     ]:
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(mode)
-    theirs = execute([gnu_timeout, *flags.split(), limit, *argv], cwd=tmp_path)
-    ours = cli("run", *flags.split(), "--timeout", limit, "--", *argv, cwd=tmp_path)
-    codes = [done.returncode for done in (theirs, ours)]
+    with ThreadPoolExecutor() as threads:
+        theirs = threads.submit(execute, [gnu_timeout, *flags.split(), limit, *argv], cwd=tmp_path)
+        ours = cli("run", *flags.split(), "--timeout", limit, "--", *argv, cwd=tmp_path)
+    codes = [done.returncode for done in (theirs.result(), ours)]
     assert [128 - code if code < 0 else code for code in codes] == [expected, expected]
     assert len(ours.stderr.splitlines()) == (expected in (125, 126, 127))
 

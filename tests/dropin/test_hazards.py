@@ -25,6 +25,7 @@ def installed_in_host(code, loop, **options):
 
 
 @pytest.mark.parametrize("theft", THEFTS)
+@pytest.mark.uncrossed
 def test_a_status_is_true_or_said_to_be_lost(theft, loop_name, backend):
     code = f"""
         async def main():
@@ -66,6 +67,7 @@ def test_a_lost_status_raises_wherever_it_is_asked_for(loop_name):
     assert installed_in_host(code, loop_name) == "lost\n" * 4
 
 
+@pytest.mark.uncrossed
 def test_a_recycled_pid_is_never_signalled(loop_name, backend):
     code = """
         import subprocess
@@ -95,6 +97,7 @@ def test_a_recycled_pid_is_never_signalled(loop_name, backend):
 
 
 @pytest.mark.anyio
+@pytest.mark.uncrossed
 async def test_a_hanging_exec_blocks_nothing_and_can_be_timed_out(installed, backend, tmp_path):
     with hanging_program(tmp_path) as program, on_time():
         holder = children()
@@ -119,6 +122,7 @@ def test_there_is_no_tether(backend):
         assert host.communicate(b"still alive")[0] == b"still alive"
 
 
+@pytest.mark.uncrossed
 def test_a_child_outlives_its_loop_until_its_transport_is_closed(loop_name, backend):
     code = """
         import warnings
@@ -136,6 +140,7 @@ def test_a_child_outlives_its_loop_until_its_transport_is_closed(loop_name, back
 
 
 @pytest.mark.parametrize("closes", [True, False])
+@pytest.mark.uncrossed
 def test_a_forgotten_child_fares_as_on_the_stock_loop(closes, loop_name, backend):
     code = f"""
         import gc, warnings, {loop_name}

@@ -74,6 +74,7 @@ async def test_streams_may_be_files_or_descriptors(tmp_path):
     assert (tmp_path / "out").read_text() == "data"
 
 
+@pytest.mark.uncrossed
 async def test_close_fds_and_pass_fds(backend, pipe):
     async def kept(**options):
         script = "for n; do [ -e /proc/$$/fd/$n ] && echo $n; done"
@@ -90,6 +91,7 @@ async def test_close_fds_and_pass_fds(backend, pipe):
     assert not os.get_inheritable(private)
 
 
+@pytest.mark.uncrossed
 async def test_sessions_and_groups(backend):
     started = []
 
@@ -112,6 +114,7 @@ async def test_sessions_and_groups(backend):
 
 
 @pytest.mark.parametrize("restore_signals", [True, False])
+@pytest.mark.uncrossed
 async def test_signal_state_is_inherited(backend, restore_signals):
     handler = signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
@@ -216,6 +219,7 @@ async def test_stdout_cannot_be_stdout():
         await asyncio.create_subprocess_exec("true", stdout=STDOUT)
 
 
+@pytest.mark.uncrossed
 async def test_a_note_names_a_missing_interpreter(backend, tmp_path):
     script = tmp_path / "script"
     script.write_text("#!/no/such/interpreter\n")

@@ -10,10 +10,10 @@ from subprocess import PIPE
 
 import pytest
 
-from tests.support import eventually, on_time
+from tests.support import eventually, on_each_loop_and_backend, on_time
 from tests.support.processes import children, is_alive, wait_until
 
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("installed", "backend")]
+pytestmark = [*on_each_loop_and_backend, pytest.mark.usefixtures("installed")]
 
 
 class Recorder(asyncio.SubprocessProtocol):
