@@ -23,7 +23,16 @@ from tests.support.processes import children
 KEY = b"the right key, of enough bytes"
 PATIENCE = 20 * SLOWDOWN
 
-on_one_loop = [pytest.mark.anyio, pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)]
+# The caller's loop and the backend do not bear on each other here, so each appears once.
+on_each_loop_and_backend = [
+    pytest.mark.anyio,
+    pytest.mark.usefixtures("backend"),
+    pytest.mark.parametrize(
+        ("loop_name", "backend"),
+        [("asyncio", "clone"), ("uvloop", "clone3"), ("trio", "vfork")],
+        indirect=True,
+    ),
+]
 
 
 class Tripwire:

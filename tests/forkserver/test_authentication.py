@@ -13,7 +13,8 @@ from aiochild import AuthenticationError, ForkServer
 from aiochild._forkserver.protocol.handshake import ANSWER_SIZE, CHALLENGE_SIZE, Handshake
 from aiochild._forkserver.protocol.wire import SIZE_BYTES
 from aiochild._kernel.native import lib
-from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, on_one_loop, read
+from tests.forkserver.support import KEY, RawClient, Tripwire, fake_server, read
+from tests.support import on_one_loop
 
 pytestmark = on_one_loop
 

@@ -17,8 +17,7 @@ import pytest
 import aiochild
 from aiochild import PIPE, ForkServer
 from tests.forkserver import functions
-from tests.forkserver.support import on_one_loop
-from tests.support import in_host
+from tests.support import in_host, on_one_loop
 
 pytestmark = on_one_loop
 

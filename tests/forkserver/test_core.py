@@ -10,11 +10,11 @@ import pytest
 import aiochild
 from aiochild import PIPE, ForkServer
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, pids_from, signal_server
-from tests.support import everywhere, on_time
+from tests.forkserver.support import KEY, on_each_loop_and_backend, pids_from, signal_server
+from tests.support import on_time
 from tests.support.processes import is_alive, stat
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 
 
 async def test_each_call_is_a_new_process_that_returns_raises_or_crashes(server):

@@ -13,13 +13,24 @@ START = "server = await aiochild.ForkServer().__aenter__(); "
 WORK = "os.system, GROUP.argv[2]"
 WAYS = {
     "call": f"await server.call({WORK})",
+    "tree": f"await server.call({WORK}, contain='tree')",
     "pool": f"pool = await server.pool(2).__aenter__(); await pool.call({WORK})",
 }
 
 
 @pytest.mark.usefixtures("backend")
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("with_the_server", [False, True], ids=["alone", "with its server"])
+@pytest.mark.parametrize(
+    ("way", "with_the_server", "backend"),
+    [
+        ("call", False, "clone3"),
+        ("call", True, "vfork"),
+        ("pool", False, "vfork"),
+        ("pool", True, "clone"),
+        ("tree", False, "vfork"),
+        ("tree", True, "clone"),
+    ],
+    indirect=["backend"],
+)
 def test_the_childrens_groups_die_with_a_killed_host(way, with_the_server, nothing_leaks):
     with host(START + WAYS[way]) as process:
         assert len(nothing_leaks.marked()) >= 5

@@ -9,11 +9,11 @@ import pytest
 import aiochild
 from aiochild import PIPE, ExitStatusLost, ForkServer, LimitExceeded, Limits
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, pids_from, signal_server
-from tests.support import eventually, on_each_backend, on_time
+from tests.forkserver.support import KEY, on_each_loop_and_backend, pids_from, signal_server
+from tests.support import eventually, on_time
 from tests.support.processes import children, children_of, is_alive, stat
 
-pytestmark = on_each_backend
+pytestmark = on_each_loop_and_backend
 
 MIB = 2**20
 

@@ -16,8 +16,8 @@ import aiochild
 from aiochild import PIPE, ForkServer
 from aiochild._forkserver.caller.data_socket import DataSocket
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, on_one_loop, pids_from, signal_server
-from tests.support import eventually, host_argv, in_host, on_time
+from tests.forkserver.support import KEY, pids_from, signal_server
+from tests.support import eventually, host_argv, in_host, on_one_loop, on_time
 from tests.support.processes import children, children_of, is_alive, stat
 
 pytestmark = on_one_loop

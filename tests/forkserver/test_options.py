@@ -13,8 +13,8 @@ import pytest
 import aiochild
 from aiochild import PIPE, STDOUT
 from tests.forkserver import functions
-from tests.forkserver.support import on_one_loop, pids_from
-from tests.support import in_host, on_time
+from tests.forkserver.support import pids_from
+from tests.support import in_host, on_one_loop, on_time
 from tests.support.processes import is_alive
 
 pytestmark = on_one_loop
@@ -256,3 +256,11 @@ async def test_options_that_make_no_sense_are_refused(server):
             await server.call(int, **options)
     with pytest.raises(TypeError, match="callable"):
         await server.call(42)
+
+
+async def test_a_spawned_function_tells_its_usage_while_it_runs(server):
+    code = "import os, time\nwhile time.process_time() < 0.05: pass\nprint(); os.read(0, 1)"
+    for contain in ("process", "group"):
+        async with server.spawn(exec, code, {}, stdin=PIPE, stdout=PIPE, contain=contain) as child:
+            await child.stdout.receive()
+            assert child.usage().user_time + child.usage().system_time > 0.02

@@ -18,12 +18,18 @@ import aiochild
 from aiochild import ChildFailed, ChildTimeout, ForkServer
 from tests.engine.test_cancellation import at_each_await
 from tests.forkserver import functions
-from tests.forkserver.support import attempt, hanging_in, meanwhile, signal_server
-from tests.support import eventually, everywhere, on_time
+from tests.forkserver.support import (
+    attempt,
+    hanging_in,
+    meanwhile,
+    on_each_loop_and_backend,
+    signal_server,
+)
+from tests.support import eventually, on_time
 from tests.support.leaks import descriptors
 from tests.support.processes import children, children_of, is_alive, stat
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 
 NO_CORE = {resource.RLIMIT_CORE: 0}
 

@@ -16,8 +16,8 @@ import aiochild
 from aiochild import PIPE, ChildFailed, ChildTimeout, ForkServer
 from aiochild._forkserver.caller import worker
 from tests.forkserver import functions
-from tests.forkserver.support import KEY, meanwhile, on_one_loop
-from tests.support import eventually, on_time
+from tests.forkserver.support import KEY, meanwhile
+from tests.support import eventually, on_one_loop, on_time
 from tests.support.processes import children, children_of, is_alive
 
 pytestmark = on_one_loop
@@ -47,6 +47,7 @@ async def test_it_runs_only_inside_its_block_with_a_worker_for_each_cpu(server):
     [
         ("size", 0),
         ("size", "2"),
+        ("size", 10**9),
         ("max_calls", 0),
         ("timeout", 1),
         ("idle_timeout", 1),
@@ -222,3 +223,11 @@ async def test_map_is_lazy_and_leaving_it_ends_what_runs(server):
                     if each.index == 49:
                         break
         assert next(taken) < 60 and await pool.call(int) == 0
+
+
+async def test_a_timeout_covers_what_a_crashed_worker_left(server):
+    async with server.pool(1, linger=None) as pool:
+        left = await pool.call(functions.leave_a_grandchild)
+        with on_time(), pytest.raises((ChildFailed, ChildTimeout)):
+            await pool.call(os._exit, 3, timeout=0.2)
+        assert not is_alive(left)

@@ -20,12 +20,11 @@ from tests.forkserver.support import (
     KEY,
     RawClient,
     fake_server,
-    on_one_loop,
     pids_from,
     read,
     signal_server,
 )
-from tests.support import SLOWDOWN, eventually, host_argv, in_host, needs_root, on_time
+from tests.support import SLOWDOWN, eventually, host_argv, in_host, needs_root, on_one_loop, on_time
 from tests.support.processes import is_alive
 
 pytestmark = on_one_loop

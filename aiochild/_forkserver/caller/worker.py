@@ -8,6 +8,7 @@ import os
 import time
 from typing import NamedTuple
 
+from ..._engine.deadlines import Countdown
 from ..._engine.execution import Execution
 from ..._engine.lifecycle import Lifecycle
 from ..._engine.settings import Settings
@@ -132,22 +133,18 @@ class Worker:
         """
         lifecycle, socket = self._lifecycle, self._request.socket
         assert lifecycle is not None
-        messages = 1 if timeout is None else 2  # The first of two says that the function begins.
-        self._call, began = call, time.monotonic()
+        self._call, began, countdown = call, time.monotonic(), Countdown(timeout)
         try:
             cue = wire.BEGIN if timeout is None else wire.ANNOUNCE
             socket.send([*self._changes_to(context), *call.message, cue])
-            is_on_time = timeout is None or await self._until_received(1, timeout + TIME_TO_BEGIN)
-            if is_on_time:
+            if timeout is None or await self._until_message(timeout + TIME_TO_BEGIN):
+                if timeout is not None:
+                    socket.received.popleft()  # It says that the function begins.
                 began = time.monotonic()
-                is_on_time = await self._until_received(messages, timeout)
-            if len(socket.received) == messages and await self._kept_to_limits():
-                return self._take_outcome()
-            if not is_on_time and not lifecycle.has_ended():
-                lifecycle.blame(Outcome("timeout", timeout))
-                lifecycle.stop("timeout")
-            await self._scope.until(self._is_over)
-            await self._scope.until(lambda: self.is_closed, _TIME_FOR_LAST_OUTPUT)
+                countdown.begin()
+                if await self._until_message(timeout) and await self._kept_to_limits():
+                    return self._take_outcome()
+            await self._end_after_failure(countdown)
         except BaseException as error:
             lifecycle.stop()
             if can_await(error):
@@ -161,18 +158,27 @@ class Worker:
             return None
         raise no_reply(result)
 
-    async def _until_received(self, count: int, timeout: float | None) -> bool:
-        """Returns False at the timeout. The worker's end also ends the wait."""
+    async def _until_message(self, timeout: float | None) -> bool:
+        """Returns False if the timeout or the worker's end comes first."""
         lifecycle, socket = self._lifecycle, self._request.socket
         assert lifecycle is not None
+        await self._scope.until(lambda: socket.received or lifecycle.has_ended(), timeout)
+        if not socket.received:
+            socket.catch_up()  # The loop may have been busy while the message came.
+        return bool(socket.received)
 
-        def has_news() -> bool:
-            return len(socket.received) >= count or lifecycle.has_ended()
-
-        await self._scope.until(has_news, timeout)
-        if len(socket.received) < count:
-            socket.catch_up()  # The loop may have been busy while the answer came.
-        return has_news()
+    async def _end_after_failure(self, countdown: Countdown) -> None:
+        """Stops a worker that is late. A dead one's leftovers get `linger`, within the timeout."""
+        lifecycle = self._lifecycle
+        assert lifecycle is not None
+        if lifecycle.has_ended():
+            await self._scope.until(self._is_over, countdown.left())
+        else:  # A limit that the keeper has reported takes precedence.
+            lifecycle.blame(Outcome("timeout", countdown.seconds))
+        if not lifecycle.is_over:
+            lifecycle.stop("timeout")
+        await self._scope.until(self._is_over)
+        await self._scope.until(lambda: self.is_closed, _TIME_FOR_LAST_OUTPUT)
 
     async def _kept_to_limits(self) -> bool:
         """Asks the keeper, since a quick call can pass a limit between two of its samples."""
