@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 class ServersEnvironment:
     """The server's own variables. Make this before the preloads run, and `settle` it after.
 
-    It makes no copy of a value that `replace_with` could not find.
+    No copy of a value is made here that `replace_with` could not find and erase.
     """
 
-    block = b""  # as the caller sends one: each NAME=value, and a zero byte
+    _block = b""  # as the caller sends one: each NAME=value, and a zero byte
 
     def __init__(self) -> None:
         self._original = dict(os.environb)  # so that a value which a preload drops is not freed
@@ -27,26 +27,25 @@ class ServersEnvironment:
 
     def settle(self) -> None:
         parts = [(name, b"=", value, b"\0") for name, value in os.environb.items()]
-        self.block = b"".join([part for each in parts for part in each])
+        self._block = b"".join([part for each in parts for part in each])
+        for name, value in os.environb.items():
+            if self._original.get(name) is value:
+                del self._original[name]
 
     def replace_with(self, block: bytes, *, erase: bool) -> None:
         """With `erase`, the values that this child is not to have also leave its memory."""
-        if block == self.block:
+        if block == self._block and not self._original:
             return
-        wanted = dict(entry.partition(b"=")[::2] for entry in block.split(b"\0")[:-1])
-        current = dict(os.environb)
-        changes: dict[bytes, bytes | None] = dict.fromkeys(current.keys() - wanted.keys())
-        changes.update(wanted.items() - current.items())
+        ours, wanted = set(self._block.split(b"\0")), set(block.split(b"\0"))
+        withheld = list(ours - wanted)
+        changes: dict[bytes, bytes | None] = {each[: each.index(b"=")]: None for each in withheld}
+        withheld += [os.environb.get(name, b"") for name in changes]
+        changes.update(each.partition(b"=")[::2] for each in wanted - ours)
         change_environment(changes)
-        if erase:
-            self._erase_all_but(wanted, current)
+        if erase and (withheld or self._original):
+            for copy in (self._block, *withheld, *self._original.values()):
+                serving.erase(copy)
             serving.erase_startup_variables(block)
-
-    def _erase_all_but(self, wanted: dict[bytes, bytes], former: dict[bytes, bytes]) -> None:
-        serving.erase(self.block)
-        for name, value in (*self._original.items(), *former.items()):
-            if wanted.get(name) != value:
-                serving.erase(value)
 
 
 def change_environment(changes: Mapping[bytes, bytes | None]) -> None:

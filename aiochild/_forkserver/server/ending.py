@@ -104,13 +104,9 @@ def _release_objects() -> None:
     """Lets the child's own objects run their destructors, which finish a gzip file, for one."""
     # First, since the collector may close a descriptor before the buffer that writes to it.
     _flush(_files_being_written())
-    names = ["__main__"]
-    for name in reversed(modules.copy()):  # The latest import is the last.
-        if name in _servers_modules:
-            break
-        names.append(name)
-    for name in names:
-        modules.pop(name, None)
+    modules.pop("__main__", None)
+    while modules and (latest := next(reversed(modules))) not in _servers_modules:
+        del modules[latest]
     gc.collect()
     _flush([*_files_being_written(), *_servers_files])
 
