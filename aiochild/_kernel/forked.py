@@ -8,12 +8,14 @@ import signal
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from .._model.command import Command
-from . import environment, fds, features, limits, procfs, sandbox, sockets
+from . import environment, fds, features, limits, sandbox, sockets
+from .containment import members_of
 from .keeper import UnderKeeper
 from .launch import ENGINE_OPTIONS, Launcher
-from .native import lib, pack, unpack
+from .native import ffi, lib, pack, unpack
 from .plan import Plan, Report
 from .process import STARTING, Process
 from .remote import Delegated, RemoteProcess, open_pipes
@@ -126,7 +128,7 @@ class ForkLauncher(Launcher):
         return process
 
     def _ask(self, plan: Plan, attached: list[int]) -> None:
-        kind = lib.AC_CALL | (lib.AC_CALL_LEADS_GROUP if plan.contain == "group" else 0)
+        kind = lib.AC_CALL | plan.scope
         kind |= lib.AC_CALL_BY_VALUE if self._by_value else 0
         kind |= lib.AC_CALL_KEPT if plan.keeper_reason else 0
         if self._control.number < 0:
@@ -145,11 +147,45 @@ class ForkedProcess(RemoteProcess):
     def __init__(
         self, plan: Plan, channel: fds.Fd, wake: Callable[[], object], wants_pidfd: bool
     ) -> None:
-        super().__init__(plan, Delegated(channel, wake, _members), "fork server", wants_pidfd)
+        family = Delegated(channel, wake, partial(_members, plan.scope))
+        super().__init__(plan, family, "fork server", wants_pidfd)
+        self._scope = plan.scope
+        self._family: Any = None  # our own hold on it, in case the server is killed
+
+    def _hear(self, message: Any) -> None:
+        if message.kind == lib.AC_STARTED and self._family is None:
+            self._family = family = ffi.new("struct ac_family *")
+            pidfd = -1 if self.pidfd is None else self.pidfd.number
+            anchor = self.containment.channel.number
+            lib.ac_family_open(family, message.pid, self._scope, pidfd, anchor)
+            family.is_reaped = True  # It is not our child, so it can be at any moment.
+        super()._hear(message)
+
+    def _holds_family(self) -> bool:
+        """False once the garbage collector has closed a descriptor that the family names."""
+        is_closed = self.pidfd is not None and self.pidfd.number < 0
+        return self._family is not None and self.containment.channel.number >= 0 and not is_closed
 
     def _lose_parent(self) -> None:
         _fail_if_starting(self)
+        if self._holds_family():  # The server's tether has reached only the child's own group.
+            lib.ac_family_signal(self._family, signal.SIGKILL)
         super()._lose_parent()
+
+    def _is_gone(self) -> bool:
+        if self.loss is None or not self._holds_family():
+            return super()._is_gone()
+        return super()._is_gone() and bool(lib.ac_family_is_empty(self._family))
+
+    def close(self) -> None:
+        with fds.lock:
+            if self._family is not None:
+                lib.ac_family_close(self._family)
+        super().close()
+
+
+def _members(scope: int, leader: int) -> list[int]:
+    return members_of(leader, scope) if leader else []
 
 
 class AdoptedProcess(UnderKeeper):
@@ -204,10 +240,6 @@ def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:
 def _wake(server: Process | None) -> None:
     if server is not None:
         server.signal(signal.SIGCONT)
-
-
-def _members(leader: int) -> list[int]:
-    return procfs.group_members(leader) if leader else []
 
 
 def stream_pair() -> tuple[fds.Fd, fds.Fd]:

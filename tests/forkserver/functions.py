@@ -116,3 +116,20 @@ def leave_a_daemon():
 def nap_with_a_daemon():
     os.write(1, b"%d %d\n" % (os.getpid(), leave_a_daemon()))
     time.sleep(600)
+
+
+def leave_a_stray(leave):
+    """Returns the pid of a child, once that has called `leave`."""
+    reader, writer = os.pipe()
+    if (pid := os.fork()) == 0:
+        leave()
+        os.write(writer, b"!")
+        time.sleep(600)
+        os._exit(0)
+    os.read(reader, 1)
+    return pid
+
+
+def nap_with_strays():
+    os.write(1, b"%d %d %d\n" % (os.getpid(), leave_a_stray(os.setpgrp), leave_a_stray(os.setsid)))
+    time.sleep(600)

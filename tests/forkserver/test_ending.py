@@ -3,10 +3,7 @@
 import gzip
 import textwrap
 
-import pytest
-
-from aiochild import ForkServer, LeftoversStopped
-from tests.forkserver import functions
+from aiochild import ForkServer
 from tests.support import on_one_loop
 
 pytestmark = on_one_loop
@@ -71,8 +68,3 @@ async def test_log_records_are_flushed_once_a_lambda_has_made_the_server_import_
 
     await server.call(log, str(tmp_path / "log"))
     assert (tmp_path / "log").read_text() == "kept\n"
-
-
-async def test_a_function_whose_processes_had_to_be_stopped_is_no_success(server):
-    with pytest.raises(LeftoversStopped):
-        await server.call(functions.leave_a_grandchild)

@@ -8,7 +8,12 @@
  * If the plan needs a keeper, the server's fork forks again and execs the keeper, which adopts
  * that second fork. The keeper then answers on the channel, and the server only guards it. */
 
-enum { AC_CALL = 0x40, AC_CALL_LEADS_GROUP = 0x1, AC_CALL_BY_VALUE = 0x2, AC_CALL_KEPT = 0x4 };
+enum {
+    AC_CALL = 0x40,
+    AC_CALL_SCOPE = 0x3, /* these bits hold the plan's AC_CONTAIN_ */
+    AC_CALL_BY_VALUE = 0x4,
+    AC_CALL_KEPT = 0x8
+};
 enum { AC_CALL_CAPACITY = 253 }; /* the kernel's SCM_MAX_FD */
 
 struct ac_call {

@@ -1,8 +1,7 @@
 /* The fork server's children: it signals them on request, reaps them, and reports on each.
  *
- * The server is a subreaper, so what a child leaves behind becomes the server's child.
- * While one of its unreaped children is in a group, that group's number cannot be a
- * stranger's. So it needs no pidfd to signal safely, nor /proc to see a group empty. */
+ * The server is a subreaper, so what a child leaves behind becomes the server's child, and its
+ * end wakes the server. proc/family.c finds and signals all that is stopped with a child. */
 #include "server.h"
 
 #include <sys/socket.h>
@@ -31,27 +30,15 @@ void ac_refuse(int channel, int error)
     ac_post(channel, (struct ac_message){.kind = AC_EMPTY});
 }
 
-static int has_live_child(int group)
+static void signal_child(struct ac_slot *child, int signal)
 {
-    siginfo_t info; /* without WEXITED, zombies do not count */
-    return waitid(P_PGID, (id_t)group, &info, WCONTINUED | WNOHANG | WNOWAIT) == 0;
-}
-
-static void signal_child(const struct ac_slot *child, int signal)
-{
-    if (child->role == AC_LINGERING) {
-        if (has_live_child(child->pid))
-            kill(-child->pid, signal);
-    } else if (child->role == AC_RUNNING) {
-        /* It may not have made its group yet, or may have left it. */
-        if (!child->leads_group || kill(-child->pid, signal) < 0 || signal == SIGKILL)
-            kill(child->pid, signal);
-    }
+    if (child->role == AC_RUNNING || child->role == AC_LINGERING)
+        ac_family_signal(&child->family, signal);
 }
 
 void ac_obey(int channel)
 {
-    const struct ac_slot *child = &ac_server.slots[channel];
+    struct ac_slot *child = &ac_server.slots[channel];
     struct ac_request request;
     if (recv(channel, &request, sizeof request, MSG_DONTWAIT) != sizeof request) {
         ac_server_unwatch(channel); /* the caller is gone */
@@ -66,7 +53,7 @@ void ac_obey(int channel)
 void ac_kill_children_of(int client)
 {
     for (int fd = 0; fd < ac_server.slot_count; fd++) {
-        const struct ac_slot *child = &ac_server.slots[fd];
+        struct ac_slot *child = &ac_server.slots[fd];
         if (child->client == client && child->role == AC_KEEPING)
             shutdown(fd, SHUT_RD); /* The keeper shares this end, and takes the caller for dead. */
         else if (child->client == client)
@@ -77,27 +64,27 @@ void ac_kill_children_of(int client)
 static void finish(int channel)
 {
     tell(channel, AC_EMPTY);
+    ac_family_close(&ac_server.slots[channel].family);
     ac_server_drop(channel);
 }
 
 static void reap_child(int channel)
 {
     struct ac_slot *child = &ac_server.slots[channel];
-    int lingers = child->leads_group && has_live_child(child->pid);
-    if (child->leads_group && !lingers)
-        kill(-child->pid, SIGKILL); /* the last chance, for members that we cannot see */
     struct ac_rusage usage = {0};
     RAW(SYS_wait4, child->pid, &child->exit.status, WNOHANG, &usage);
     ac_copy_usage(&child->exit, &usage);
+    child->family.is_reaped = 1;
     ac_server.running--;
+    const int is_empty = ac_family_is_empty(&child->family); /* first, so the caller wakes once */
     if (child->exit.status) /* It may have died before it could say so. A repeat is ignored. */
         tell(channel, AC_STARTED);
     tell(channel, AC_EXITED);
-    if (lingers) {
+    if (is_empty) {
+        finish(channel);
+    } else {
         child->role = AC_LINGERING;
         ac_server.lingering++;
-    } else {
-        finish(channel);
     }
 }
 
@@ -129,13 +116,13 @@ static void finish_lingering(void)
 {
     int has_orphans = -1; /* not yet known */
     for (int fd = 0; ac_server.lingering && fd < ac_server.slot_count; fd++) {
-        const struct ac_slot *child = &ac_server.slots[fd];
+        struct ac_slot *child = &ac_server.slots[fd];
         if (child->role == AC_ORPHANED && has_orphans < 0)
             has_orphans = ac_kill_orphans();
         if (child->role == AC_ORPHANED && !has_orphans) {
             ac_server.lingering--;
             ac_server_drop(fd);
-        } else if (child->role == AC_LINGERING && !has_live_child(child->pid)) {
+        } else if (child->role == AC_LINGERING && ac_family_is_empty(&child->family)) {
             ac_server.lingering--;
             finish(fd);
         }

@@ -15,7 +15,7 @@
 #include <sys/socket.h>
 #include <time.h>
 
-enum { LINGER_PAUSE_MS = 50 }; /* a process that leaves its group makes no event */
+enum { LINGER_PAUSE_MS = 50 }; /* no event says that a family is empty */
 enum { TIME_TO_DIE_MS = 900 };
 
 struct ac_server ac_server;
@@ -115,7 +115,7 @@ static int take_call(int client)
     }
 
     int channel = ac_server.received[0], result;
-    int is_call = (kind & ~(AC_CALL_LEADS_GROUP | AC_CALL_BY_VALUE | AC_CALL_KEPT)) == AC_CALL;
+    int is_call = (kind & ~(AC_CALL_SCOPE | AC_CALL_BY_VALUE | AC_CALL_KEPT)) == AC_CALL;
     if (size > 0 && message.msg_flags & MSG_CTRUNC) {
         if (ac_server.received_count)
             ac_refuse(channel, EMFILE);
@@ -125,7 +125,7 @@ static int take_call(int client)
         ac_refuse(channel, -result);
     } else {
         ac_server.slots[channel].client = client;
-        ac_server.slots[channel].leads_group = kind & AC_CALL_LEADS_GROUP;
+        ac_server.slots[channel].scope = kind & AC_CALL_SCOPE;
         ac_server.slots[channel].is_kept = kind & AC_CALL_KEPT;
         return kind & AC_CALL_BY_VALUE ? AC_EVENT_FORK_BY_VALUE : AC_EVENT_FORK;
     }
@@ -147,10 +147,13 @@ void ac_server_forked(int pid)
     child->pid = pid;
     child->role = child->is_kept ? AC_KEEPING : AC_RUNNING;
     ac_server.running++;
-    if (child->is_kept) /* A keeper outlives the server, to kill its tree and clear up. */
+    if (child->is_kept) { /* A keeper outlives the server, to kill its tree and clear up. */
         ac_server_unwatch(channel);
-    else
-        child->tethered = ac_tether_tie(child->leads_group ? -pid : pid, child->tether) == 0;
+        return;
+    }
+    ac_family_open(&child->family, pid, child->scope, -1, channel);
+    const int target = child->scope == AC_CONTAIN_PROCESS ? pid : -pid;
+    child->tethered = ac_tether_tie(target, child->tether) == 0;
 }
 
 /* One event at a time: epoll then serves the ready descriptors in rotation, and none

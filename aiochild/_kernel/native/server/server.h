@@ -14,14 +14,15 @@ enum ac_role {
     AC_CLIENT,
     AC_TAKEN, /* not yet forked */
     AC_RUNNING,
-    AC_LINGERING, /* reaped, but its group lives on */
+    AC_LINGERING, /* reaped, but its family lives on */
     AC_KEEPING,   /* the child is a keeper, and answers on the channel itself */
     AC_ORPHANED   /* that keeper was killed, and some of its tree lives on */
 };
 
 struct ac_slot {
     enum ac_role role;
-    int watched, client, pid, leads_group, is_kept;
+    int watched, client, pid, scope, is_kept;
+    struct ac_family family; /* of a child with no keeper */
     int tethered, tether[2]; /* so that the child's group dies if the server is killed */
     struct ac_exit exit;
 };
