@@ -34,9 +34,11 @@ async def test_a_stray_that_is_left_behind_is_reported_and_a_daemon_is_spared(se
     os.kill(daemon, signal.SIGKILL)
 
 
-async def test_a_killed_server_frees_no_process_of_the_session(server):
+async def test_a_killed_server_frees_no_process_of_the_session(server, backend):
+    leave = os.getpid if backend == "vfork" else os.setpgrp  # Only the group, without pidfds.
+
     def stray_and_nap():
-        print(functions.leave_a_stray(os.setpgrp), flush=True)
+        print(functions.leave_a_stray(leave), flush=True)
         signal.pause()
 
     pid = await server.call(os.getppid)

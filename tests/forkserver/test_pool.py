@@ -37,7 +37,7 @@ NO_CORE = {resource.RLIMIT_CORE: 0}
 async def test_a_call_that_ends_badly_ends_alone_with_its_true_status(server, tmp_path):
     (folder := tmp_path / "hanging").mkdir()
     async with (
-        server.pool(2, rlimits=NO_CORE, grace=0.02) as pool,
+        server.pool(2, rlimits=NO_CORE, grace=0.02, linger=0) as pool,
         meanwhile(pool.call(functions.wait_for, tmp_path / "go")) as bystander,
     ):
         seen = []
