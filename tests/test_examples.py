@@ -22,6 +22,8 @@ EXPECTED = {
     "bounded_runner": r"code 0.*timed out, after printing 'stuck\\n'.*too much.*code 3",
     "ci_runner": r"test \| 1 failed.*lint: passed at attempt 1\nfetch: passed at attempt 2\n"
     r"test: failed at attempt 2\ndocs: hung",
+    "harness": r"right: accepted\nwrong: wrong answer\nbroken: failed: ZeroDivisionError.*cpu_time"
+    r".*memory.*processes.*max_output",
     "json_lines_client": r"\[0, 2, 4, 6, 8\]",
     "judge": r"accepted.*wrong answer.*code 1.*wall t.*CPU t.*memory l.*process l.*output l",
     "procfile_runner": r"all are up\n.*worker \| draining\n.*web    \| ended with -15\n\Z",

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import aiochild
-from tests.benchmarks import command_line, confinement, forkserver, pool, targets
+from tests.benchmarks import command_line, confinement, forkserver, pool, targets, warm_programs
 from tests.benchmarks.comparisons import COMPARISONS
 from tests.benchmarks.rounds import medians
 
@@ -26,7 +26,15 @@ def measure(options, comparison, cases, repeat=1):
 
 
 def main():
-    names = [*COMPARISONS, "targets", "command_line", "confinement", "pool", "fork_server"]
+    names = [
+        *COMPARISONS,
+        "targets",
+        "command_line",
+        "confinement",
+        "pool",
+        "warm_programs",
+        "fork_server",
+    ]
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("--rounds", type=int, default=5)
@@ -45,7 +53,7 @@ def main():
         if name in options.only:
             for row in compare(partial(measure, options, name)):
                 print(f"| {' | '.join(row)} |", flush=True)
-    for module in (targets, command_line, confinement, pool):
+    for module in (targets, command_line, confinement, pool, warm_programs):
         name = module.__name__.rpartition(".")[2]
         for row in module.rows(options.rounds) if name in options.only else ():
             print(f"| {' | '.join(row)} |", flush=True)

@@ -95,11 +95,11 @@ async def test_memory_holds_for_each_worker(server):
 
 async def test_disk_holds_for_each_call(server, tmp_path):
     code = "import os\nwith open('f', 'wb') as f: f.write(bytes(%d))\nos.remove('f')"
-    options = {"cwd": tmp_path, "limits": Limits(disk=4 * MIB)}
+    options = {"cwd": tmp_path, "limits": Limits(disk=8 * MIB)}
     probe = await server.run(["-c", code % MIB], **options)
     async with server.pool(1, **options) as pool:
-        for _ in range(3):
+        for _ in range(5):
             await pool.call(exec, code % (2 * MIB), {})
         if probe.usage.disk_written:  # A tmpfs is no disk.
             with pytest.raises(LimitExceeded, match="disk"):
-                await pool.call(exec, code % (5 * MIB), {})
+                await pool.call(exec, code % (9 * MIB), {})
