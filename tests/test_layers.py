@@ -7,7 +7,15 @@ from tests.support import ROOT
 
 PACKAGE = ROOT / "aiochild"
 FRONT_ENDS = {"_cli", "_dropin", "_forkserver"}
-LAYERS = [{"_model"}, {"_kernel"}, {"_loops"}, {"_io"}, {"_engine"}, {"_api"}, FRONT_ENDS]
+LAYERS = [
+    {"_model"},
+    {"_kernel"},
+    {"_loops"},
+    {"_io", "_network"},
+    {"_engine"},
+    {"_api"},
+    FRONT_ENDS,
+]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
 MODULES = {
     path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.glob("_*/**/*.py")

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._io.routes import STDOUT
 from .._io.stdio import Stdio
@@ -30,6 +30,9 @@ from .._model.outcome import UNEVENTFUL, Loss, Outcome, StoppedBy
 from .._model.result import Result, error_of
 from .._model.status import ExitStatus, Usage
 
+if TYPE_CHECKING:
+    from .._network.relay import Relay
+
 _DROP_TIME = 0.1  # how long `drop` blocks for SIGKILL to work
 
 
@@ -41,8 +44,9 @@ class Phase(enum.IntEnum):
     WINDING_DOWN = 2  # A service's leader alone has had `stop_signal`, and has half of `grace`.
     STOPPING = 3  # All have had `stop_signal`, and have `grace`.
     KILLING = 4  # All have had SIGKILL.
-    ABANDONED = 5  # That did not end them, so a thread waits for them.
-    DONE = 6
+    DELIVERING = 5  # No process is left, but a sandbox's relay still holds what one had sent.
+    ABANDONED = 6  # SIGKILL did not end them, so a thread waits for them.
+    DONE = 7
 
 
 class Lifecycle:
@@ -56,6 +60,7 @@ class Lifecycle:
         process: Process,
         stdio: Stdio,
         began: float,
+        relay: Relay | None,
     ) -> None:
         """If this raises, the process is still the caller's to end."""
         self.command = command
@@ -67,6 +72,7 @@ class Lifecycle:
         self._scope = scope
         self._process = process
         self._stdio = stdio
+        self._relay = relay
         self._observers: list[Callable[[Lifecycle], object]] = []
         # What happened. Each is recorded once.
         self._stopped_by: StoppedBy | None = None
@@ -312,8 +318,13 @@ class Lifecycle:
         if not self._has_settled_stdio and (process.state > STARTING or process.failure):
             self._has_settled_stdio = True
             self._stdio.after_exec(succeeded=process.has_started)
+        if self._relay is not None:
+            self._relay.catch_up()
         if process.state >= EMPTY:
-            self._enter(Phase.DONE)
+            if self._relay is None or self._relay.wind_down(in_a_hurry=self._is_stop_wanted):
+                self._enter(Phase.DONE)
+            elif self.phase is not Phase.DELIVERING:
+                self._enter(Phase.DELIVERING)
         elif process.state is EXITED and self.phase in (Phase.WORKING, Phase.WINDING_DOWN):
             self._enter(Phase(self.phase + 1))
         elif self._time_left() <= 0 and self.phase is Phase.LINGERING:
@@ -322,8 +333,10 @@ class Lifecycle:
             self._begin_grace(self.command.grace)
             self._enter(Phase.STOPPING)
         elif self._time_left() <= 0:
-            self._enter(Phase(self.phase + 1))
-        if not self.is_over:
+            self._enter(Phase.ABANDONED if self.phase is Phase.KILLING else Phase(self.phase + 1))
+        if self.phase is Phase.DELIVERING:
+            self._await_news(())
+        elif not self.is_over:
             # Readable with no news, as while a debugger holds the child: back off, or spin.
             self._await_news(() if was_ready and not has_news else process.waits_on())
         self._announce()
@@ -351,6 +364,8 @@ class Lifecycle:
             self._phase_ends = time.monotonic() + KILL_PATIENCE
             self._tell_observers()
             self._process.kill()
+        elif phase is Phase.DELIVERING:
+            self._phase_ends = math.inf  # The relay has its own bounds.
         else:
             self._ended_at = time.monotonic()
             self._let_go()
@@ -377,6 +392,8 @@ class Lifecycle:
             self._outcome = self._outcome._replace(lost_work=True)
 
     def _let_go(self) -> None:
+        if self._relay is not None:
+            self._relay.close()
         self._watch(())
         if self._timer is not None:
             self._timer.cancel()

@@ -6,7 +6,8 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
 from .._io import file_objects
 from .._io.routes import DEVNULL, Routes
@@ -24,7 +25,11 @@ from . import logs, pacing
 from .deadlines import Countdown
 from .lifecycle import Lifecycle
 
+if TYPE_CHECKING:
+    from .._network.relay import Relay
+
 T = TypeVar("T")
+_MakeRelay: TypeAlias = Callable[[Scope, Plan], "Relay"]
 
 # One for each open block of `aiochild.testing.fake()`, the innermost last: see `stand_in_for`.
 fakes: list[Callable[[Command], Command | None]] = []
@@ -71,6 +76,12 @@ async def start(
         plan = command
     else:
         plan = _plan(command, routes, await identity_of(scope.loop, command, countdown.left()))
+    make_relay = None
+    if (sandbox := plan.command.sandbox) is not None and not isinstance(sandbox.network, bool):
+        load = partial(_load_relay, sandbox.network)
+        make_relay = await look_up(
+            scope.loop, load, "names for", "sandbox.network", countdown.left()
+        )
     if routes.objects:
         await file_objects.line_up(scope.loop, routes.objects, countdown.left())
     await scope.loop.raise_if_cancelled()
@@ -82,7 +93,7 @@ async def start(
     is_logged = logs.is_wanted()
     if confirm or is_logged:
         plan.confirm_exec()
-    started = _launch(scope, named, plan, routes, launcher, on_launch)
+    started = _launch(scope, named, plan, routes, launcher, on_launch, make_relay)
     if is_logged:
         started.lifecycle.observe(logs.Narrator(scope.context))
     return started
@@ -123,6 +134,13 @@ async def look_up(
         raise start_error(error.errno or 0, f"cannot look up {what}", name) from None
 
 
+def _load_relay(network: tuple[str, ...]) -> _MakeRelay:
+    """Only a sandbox with a list pays for the relay's libraries. It takes time, so use a thread."""
+    from .._network import relay
+
+    return relay.prepare(network)
+
+
 def _plan(command: Command, routes: Routes, ids: identity.Identity | None) -> Plan:
     check_not_hidden(command)
     plan = Plan(command)
@@ -151,21 +169,27 @@ def _launch(
     routes: Routes,
     launcher: Launcher,
     on_launch: Callable[[Process], object] | None,
+    make_relay: _MakeRelay | None,
 ) -> Started:
     """Tries again if descriptors ran short and some of ours could give way."""
     while True:
         attempt, stdio, process, lifecycle = plan.copy(), Stdio(scope, routes), None, None
+        relay = None
         try:
             stdio.wire(attempt)
             attempt.execs = launcher.execs
             prepare(attempt)
+            if make_relay is not None:
+                relay = make_relay(scope, attempt)
             began = time.monotonic()
             with fds.lock:
                 process = launcher.launch(attempt)
             stdio.connect(process.pipes)
             if on_launch is not None:
                 on_launch(process)
-            lifecycle = Lifecycle(scope, command, plan.contain, process, stdio, began)
+            if relay is not None:
+                relay.open(process.record_denial)
+            lifecycle = Lifecycle(scope, command, plan.contain, process, stdio, began, relay)
             with fds.lock:
                 blocks.await_closing()
             return Started(lifecycle, stdio)
@@ -174,6 +198,8 @@ def _launch(
                 lifecycle.end_now()
                 raise
             stdio.close()
+            if relay is not None:
+                relay.close()
             if process is not None:
                 process.abandon()
             if not isinstance(error, OSError):

@@ -82,6 +82,14 @@ class Scope:
         self._timers = [*(each for each in self._timers if each.is_pending), timer]
         return timer
 
+    @property
+    def has_tasks(self) -> bool:
+        return bool(self._tasks)
+
+    def cancel_tasks(self) -> None:
+        for task in list(self._tasks):
+            task.cancel()
+
     def cancel_timers(self) -> None:
         while self._timers:
             self._timers.pop().cancel()
@@ -145,8 +153,7 @@ class Scope:
         that the scope still keeps. Without a cause, that error is raised.
         """
         self.cancel_timers()
-        for task in list(self._tasks):
-            task.cancel()
+        self.cancel_tasks()
         if self._tasks and can_await(cause):
             await self.until_shielded(lambda: not self._tasks)
         if cause is None:

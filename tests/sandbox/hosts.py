@@ -36,7 +36,7 @@ class Host(NamedTuple):
         if not aiochild.features().sandbox:
             pytest.skip("no sandbox here")
         if self.is_root != (os.geteuid() == 0):
-            _change_user(0 if self.is_root else 1000)
+            change_user(0 if self.is_root else 1000)
         if self.isolation == "supervisor":
             enter_docker()
         else:
@@ -52,7 +52,7 @@ class Host(NamedTuple):
             isolation.landlock_abi = lambda: abi
 
 
-def _change_user(user):
+def change_user(user):
     """In a user namespace, so that the new user can still read this interpreter's files."""
     outer_user, outer_group = os.geteuid(), os.getegid()
     try:

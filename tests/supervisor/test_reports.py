@@ -67,7 +67,8 @@ def test_audit_records_a_hosts_server_and_not_a_port_where_nothing_listens():
 def test_a_routed_connection_comes_to_the_host_with_its_address(monkeypatch):
     add_to, asked = supervision.add_to, []
 
-    def greet(process, address, port, connection):
+    def greet(arrival):
+        address, port, connection = arrival
         asked.append((address, port))
         with socket.socket(fileno=connection.detach()) as ours:
             ours.send(b"hello")

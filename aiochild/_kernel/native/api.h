@@ -21,4 +21,6 @@
 
 #include "api/supervisor.h"
 
+#include "api/network.h"
+
 #include "api/server.h"

@@ -79,6 +79,7 @@ void ac_prepare_sandbox(struct ac_block *block);
 void ac_enter_sandbox(struct ac_block *block);
 int ac_enter_namespaces(struct ac_block *block);
 int ac_try_namespaces(void);
+void ac_lead_to_relay(struct ac_block *block);
 
 /* supervised.c */
 long ac_install_with_listener(const void *program);

@@ -101,8 +101,8 @@ def _refuse_what_cannot_hold(policy: Policy) -> None:
         raise _refusal(f"sandbox.{field} within sandbox.write", "namespaces", "supervisor")
     if Gap.AUDIT in policy.refused:
         raise _refusal("sandbox.audit", "supervisor")
-    if not isinstance(policy.network, bool):
-        raise OSError(errno.ENOTSUP, "a list as sandbox.network cannot be enforced here")
+    if Gap.NETWORK in policy.refused and policy.network is not False:
+        raise _refusal("a list as sandbox.network", "namespaces", "supervisor")
 
 
 def _refusal(field: str, *providers: Isolation) -> OSError:

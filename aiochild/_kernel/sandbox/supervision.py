@@ -9,11 +9,10 @@ from __future__ import annotations
 
 import errno
 import functools
-import ipaddress
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from .. import fds
 from ..native import KEEPER_PATH, ffi, lib, pack, unpack
@@ -26,9 +25,7 @@ from .policy import DEVICES, SHARED_MEMORY, TERMINALS, Gap, Policy
 if TYPE_CHECKING:
     from ..._model.sandbox import Action
     from ..process import Process
-
-# A network, and a port in it or 0 for any.
-Route: TypeAlias = tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, int]
+    from .network import Route
 
 PROGRAM = os.path.join(os.path.dirname(KEEPER_PATH), "aiochild-supervisor")
 GAPS = ~Gap(0)
@@ -207,12 +204,13 @@ def add_to(plan: Plan, policy: Policy) -> None:
 def add_routes(
     plan: Plan,
     routes: Iterable[Route],
-    on_connection: Callable[[Process, str, int, fds.Fd], object],
+    on_arrival: Callable[[tuple[str, int, fds.Fd | None]], object],
 ) -> None:
     """Has the supervisor hand us the child's TCP connections to `routes`.
 
-    `on_connection` gets the process, the address and port that the child asked for, and our end of
-    the connection, which does not block. It runs under `fds.lock`, so it must not block either.
+    `on_arrival` gets the address and port that the child asked for, and our end of the connection,
+    which does not block. For a connection that the supervisor refused it gets None, and must record
+    the denial. It runs under `fds.lock`, so it must not block either.
     """
     for network, port in routes:
         address = network.network_address.packed
@@ -223,10 +221,12 @@ def add_routes(
         plan.add(lib.AC_RECORD_ROUTE, route)
 
     def hear(process: Process, packet: bytes, connection: fds.Fd | None) -> None:
-        if connection is not None:  # If we had no descriptor free, the child sees it closed.
-            on_connection(process, *_read_notice(packet)[1:], connection)
+        kind, address, port = _read_notice(packet)
+        # If we had no descriptor free for a connection, the child sees it closed.
+        if connection is not None or kind == lib.AC_DENIED_ADDRESS:
+            on_arrival((address, port, connection))
 
-    plan.listeners += ((lib.AC_CONNECTION, hear),)
+    plan.listeners += ((lib.AC_CONNECTION, hear), (lib.AC_DENIED_ADDRESS, hear))
 
 
 def _duties(policy: Policy) -> int:

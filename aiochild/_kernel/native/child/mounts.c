@@ -194,6 +194,7 @@ int ac_enter_namespaces(struct ac_block *block)
     made.has_network = *(const char *)ac_record(block, AC_RECORD_NAMESPACES);
     ac_check(block, AC_STEP_NAMESPACES, make_namespaces(&made), 0);
     ac_check(block, AC_STEP_NAMESPACES, set_up_namespaces(&made), 0);
+    ac_lead_to_relay(block);
     make_view(block);
     return made.has_users;
 }
