@@ -17,6 +17,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -25,6 +26,7 @@ from tests.support import ROOT, own_namespace
 
 HERE = Path(__file__).parent
 NATIVE = ROOT / "aiochild" / "_kernel" / "native"
+FLAGS = "-g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 # The keeper's environment is its plan and its stderr is closed, so the options are built in.
 OPTIONS = """
 const char *__asan_default_options(void) {{ return "log_path={0}/report:detect_leaks=0"; }}
@@ -40,8 +42,8 @@ def sanitized_build():
         reports.chmod(0o777)  # The supervisor takes its callers' ids.
         Path(scratch).chmod(0o755)
         (options := Path(scratch, "options.c")).write_text(OPTIONS.format(reports))
-        os.environ["CFLAGS"] = "-g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
-        compiler = runpy.run_path(str(NATIVE / "compile.py"))["Compiler"](Path(scratch))
+        with mock.patch.dict(os.environ, CFLAGS=FLAGS):
+            compiler = runpy.run_path(str(NATIVE / "compile.py"))["Compiler"](Path(scratch))
         parts = compiler.supervisor_parts(compiler.child_objects())
         try:
             yield compiler, compiler.build("supervisor", options, *parts)
@@ -57,7 +59,8 @@ def sanitized(*arguments):
     with sanitized_build() as (_, program):
         supervision.PROGRAM = str(program)
         usual = [str(ROOT / "tests" / name) for name in ("supervisor", "sandbox")]
-        status = pytest.main(["-q", *(arguments or [*usual, "-k", "supervisor or landlock"])])
+        chosen = arguments or [*usual, "-k", "supervisor or landlock"]
+        status = pytest.main(["-q", "-Wignore::pytest.PytestAssertRewriteWarning", *chosen])
     raise SystemExit(status)
 
 
