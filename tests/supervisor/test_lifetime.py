@@ -72,11 +72,13 @@ def test_orphans_and_threads_are_served(work):
 def test_another_user_is_served_in_docker_beneath_a_folder_that_it_cannot_search(work):
     work.chmod(0o777)
     work.parent.chmod(0o700)
-    lines = "cd /proc/self/fd/5; touch own && chmod 640 own && ! chmod 700 . && echo served"
+    (work / "secret").touch()
+    lines = "cd /dev/fd/5; touch own && chmod 640 own && ! chmod 700 . && ! cat secret"
+    sandbox = Sandbox([work], hide=[work / "secret"])
     folder = os.open(work, os.O_RDONLY)
     try:
-        options = {"user": 65534, "pass_fds": {5: folder}, "sandbox": Sandbox([work])}
-        assert run_sync(["sh", "-c", lines], **options).stdout == b"served\n"
+        options = {"user": 65534, "pass_fds": {5: folder}, "sandbox": sandbox}
+        run_sync(["sh", "-c", lines], **options)
     finally:
         os.close(folder)
     assert (work / "own").stat().st_mode & 0o777 == 0o640

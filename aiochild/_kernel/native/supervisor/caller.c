@@ -8,7 +8,6 @@ long sv_open_caller(struct sv_call *call)
     snprintf(path, sizeof path, "/proc/%d", call->thread);
     call->memory = -1;
     call->status.process = 0;
-    SV_INSPECTING;
     call->proc = (int)sv_result(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
     if (!sv_is_waiting(call))
         return -ESRCH;
@@ -24,10 +23,9 @@ void sv_close_caller(struct sv_call *call)
 /* NULL if the caller is gone. */
 const struct sv_status *sv_status_of(struct sv_call *call)
 {
-    if (!call->status.process &&
-        (sv_read_status(call->thread, &call->status) < 0 || !sv_is_waiting(call)))
-        call->status.process = 0;
-    return call->status.process ? &call->status : NULL;
+    if (!call->status.process && sv_read_status(call->proc, "status", &call->status) < 0)
+        return NULL;
+    return &call->status;
 }
 
 /* Returns how many bytes it copied, which is fewer than `size` at the end of a mapping. */

@@ -42,7 +42,8 @@ static void set_effective(uint64_t wanted)
 
 static void update_effective(void)
 {
-    uint64_t wanted = inspections ? permitted : callers;
+    enum { DAC_OVERRIDE = 1 << 1, SYS_PTRACE = 1 << 19 };
+    uint64_t wanted = callers | (inspections ? permitted & (DAC_OVERRIDE | SYS_PTRACE) : 0);
     if (wanted != effective)
         set_effective(wanted);
 }
@@ -72,7 +73,7 @@ long sv_identity_begin(void)
     if (result < 0 || !ids_can_differ)
         return result;
     struct sv_status own;
-    if ((result = sv_read_status((int)RAW(SYS_gettid), &own)) < 0)
+    if ((result = sv_read_status(AT_FDCWD, "/proc/self/status", &own)) < 0)
         return result;
     current.groups = strndup(own.groups, strcspn(own.groups, "\n"));
     return current.groups ? 0 : -ENOMEM;
@@ -92,6 +93,7 @@ static long set_groups(const char *line)
         if (end == next)
             break;
     }
+    set_effective(permitted);
     long result = RAW(SYS_setgroups, count, groups);
     free(result < 0 ? copy : current.groups);
     if (result == 0)
@@ -111,6 +113,7 @@ static long set_ids(const struct sv_status *status)
     if (current.is_known && !memcmp(current.uids, status->uids, sizeof current.uids) &&
         !memcmp(current.gids, status->gids, sizeof current.gids))
         return 0;
+    set_effective(permitted);
     long result = RAW(SYS_setresgid, -1, status->gids[SV_EFFECTIVE], -1);
     if (result == 0)
         result = set_file_id(SYS_setfsgid, status->gids[SV_FILES]);
@@ -131,13 +134,15 @@ long sv_become_caller(struct sv_call *call)
 {
     if (!ids_can_differ)
         return 0;
-    SV_INSPECTING;
     const struct sv_status *status = sv_status_of(call);
     if (!status)
         return -ESRCH;
-    callers = status->capabilities & permitted;
     long result = set_groups(status->groups);
-    return result < 0 ? result : set_ids(status);
+    if (result == 0)
+        result = set_ids(status);
+    callers = status->capabilities & permitted;
+    update_effective();
+    return result;
 }
 
 /* Call it before making a file. The umask is the whole keeper's, which makes no more files. */

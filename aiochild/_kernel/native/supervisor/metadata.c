@@ -76,7 +76,7 @@ long sv_set_times(struct sv_call *call, struct sv_path path, uint64_t address,
     long result = pin(call, path, &place);
     if (result < 0 || (address && (result = read_times(call, address, format, times)) < 0))
         return result;
-    return sv_result(utimensat(AT_FDCWD, sv_link_to(place.file).path, address ? times : NULL, 0));
+    return sv_result(utimensat(place.file, "", address ? times : NULL, AT_EMPTY_PATH));
 }
 
 static long read_name(struct sv_call *call, uint64_t address, char name[LONGEST_NAME + 1])

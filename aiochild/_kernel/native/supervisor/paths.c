@@ -241,7 +241,7 @@ long sv_open_parent(const struct sv_place *place)
     if (place->folder >= 0)
         return duplicate(place->folder);
     SV_INSPECTING;
-    long folder = sv_result(openat(place->file, "..", PIN));
+    long folder = S_ISDIR(place->status.st_mode) ? sv_result(openat(place->file, "..", PIN)) : -1;
     for (int tries = 0; folder < 0 && tries < TRIES; tries++)
         folder = open_parent_by_path(place);
     return folder;

@@ -50,13 +50,13 @@ static long add_mark(struct mark mark)
 }
 
 /* Returns a descriptor that stays open, so that the inode's number is never another file's. */
-static long add_grant(const char *path, int grants)
+static long add_by_inode(const char *path, int grants, int withholds)
 {
     struct stat status;
     int fd = openat(sv_policy.root, from_root(path), O_PATH | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0)
         return -errno;
-    long result = add_mark((struct mark){.identity = identity_of(&status), .grants = grants});
+    long result = add_mark((struct mark){identity_of(&status), grants, withholds, NULL});
     return result < 0 ? result : fd;
 }
 
@@ -90,7 +90,7 @@ static long add_shared_memory(const char *path)
     if (fstatat(sv_policy.root, "dev/shm", &status, 0) < 0)
         return -errno;
     real_shared_memory = identity_of(&status);
-    return sv_policy.shared_memory = (int)add_grant(path, SV_READ | SV_WRITE);
+    return sv_policy.shared_memory = (int)add_by_inode(path, SV_READ | SV_WRITE, 0);
 }
 
 static long add_path(int kind, const char *path)
@@ -98,9 +98,9 @@ static long add_path(int kind, const char *path)
     const int writing = SV_WRITE | SV_SERVED | SV_USE;
     switch (kind) {
     case AC_MARK_WRITE:
-        return add_grant(path, SV_READ | SV_WRITE);
+        return add_by_inode(path, SV_READ | SV_WRITE, 0);
     case AC_MARK_SERVED:
-        return add_grant(path, SV_READ | SV_WRITE | SV_SERVED);
+        return add_by_inode(path, SV_READ | SV_WRITE | SV_SERVED, 0);
     case AC_MARK_SHARED_MEMORY:
         return add_shared_memory(path);
     case AC_MARK_READ_ONLY:
@@ -108,9 +108,9 @@ static long add_path(int kind, const char *path)
     case AC_MARK_HIDDEN:
         return add_exception(path, writing | SV_READ | SV_HIDDEN);
     case AC_MARK_FOREIGN:
-        return add_by_path(path, strlen(path), 0, writing | SV_READ);
+        return add_by_inode(path, 0, writing | SV_READ);
     default:
-        return add_grant(path, kind == AC_MARK_DEVICE ? SV_READ | SV_USE : SV_READ);
+        return add_by_inode(path, kind == AC_MARK_DEVICE ? SV_READ | SV_USE : SV_READ, 0);
     }
 }
 
@@ -130,7 +130,7 @@ static void add_stream(int pid, int fd, const struct stat *file, void *unused)
     if (S_ISDIR(file->st_mode) || S_ISSOCK(file->st_mode) || lstat(path, &link) < 0)
         return;
     int grants = (link.st_mode & S_IRUSR ? SV_READ : 0) | (link.st_mode & S_IWUSR ? SV_USE : 0);
-    if (open(path, O_PATH | O_CLOEXEC) >= 0) /* it stays open, as in add_grant */
+    if (open(path, O_PATH | O_CLOEXEC) >= 0) /* it stays open, as in add_by_inode */
         add_mark((struct mark){.identity = identity_of(file), .grants = grants});
 }
 
@@ -228,7 +228,7 @@ static void apply_ancestors(struct verdict *verdict, int start)
 static bool is_nameless(const struct sv_place *place)
 {
     char path[PATH_MAX];
-    if (place->folder >= 0 || sv_path_of(place->file, path) < 0)
+    if (place->file < 0 || sv_path_of(place->file, path) < 0)
         return false;
     return path[0] != '/' || (place->status.st_nlink == 0 && !strncmp(path, "/memfd:", 7));
 }
@@ -246,8 +246,9 @@ int sv_rights(const struct sv_place *place)
     verdict.withheld |= SV_PINNED; /* what lies in a pinned folder may move */
     if (verdict.rights & SV_WRITE)
         return verdict.rights;
-    if (is_nameless(place))
+    int parent = (int)sv_open_parent(place);
+    if (parent < 0 && is_nameless(place))
         return SV_READ | SV_USE;
-    apply_ancestors(&verdict, (int)sv_open_parent(place));
+    apply_ancestors(&verdict, parent);
     return verdict.rights | (verdict.rights & SV_READ ? 0 : verdict.withheld & SV_HIDDEN);
 }

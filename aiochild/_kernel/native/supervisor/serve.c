@@ -86,12 +86,17 @@ static long interruption(struct sv_call *call)
     return for_process && call->thread == status->process ? -EINTR : 0;
 }
 
+static long begin(struct sv_call *call)
+{
+    SV_INSPECTING;
+    long result = sv_open_caller(call);
+    return result < 0 ? result : sv_become_caller(call);
+}
+
 /* Returns whether the call is over. */
 static bool attempt(struct sv_call *call, bool may_park)
 {
-    long result = sv_open_caller(call);
-    if (result == 0)
-        result = sv_become_caller(call);
+    long result = begin(call);
     if (result == 0)
         result = sv_handle(call);
     if (result == SV_AGAIN) {

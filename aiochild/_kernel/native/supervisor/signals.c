@@ -38,9 +38,11 @@ static long judge_group(int group)
 static bool may_signal(const struct sv_status *caller, int pid)
 {
     struct sv_status target;
+    char path[32];
     if (caller->capabilities & CAN_KILL)
         return true;
-    if (sv_read_status(pid, &target) < 0)
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    if (sv_read_status(AT_FDCWD, path, &target) < 0)
         return false;
     for (int kind = SV_REAL; kind <= SV_EFFECTIVE; kind++)
         if (caller->uids[kind] == target.uids[SV_REAL] ||

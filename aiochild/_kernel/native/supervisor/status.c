@@ -44,11 +44,11 @@ bool sv_parse_status(const char *text, struct sv_status *status)
     return true;
 }
 
-long sv_read_status(int thread, struct sv_status *status)
+long sv_read_status(int folder, const char *path, struct sv_status *status)
 {
     static char text[1 << 20]; /* room for the 65,536 groups that a process may have */
     SV_INSPECTING;
-    long size = ac_read_proc(thread, "status", text, sizeof text);
+    long size = ac_read_text(folder, path, text, sizeof text);
     if (size < 0)
         return size == -ENOENT ? -ESRCH : size;
     return sv_parse_status(text, status) ? 0 : -EIO;

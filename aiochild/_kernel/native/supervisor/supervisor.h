@@ -6,7 +6,7 @@
  *
  * 1. Copy each argument once, pin the file or hold the socket, judge that, and act on that.
  * 2. Answer SV_CONTINUE only if the kernel would still refuse whatever the arguments became.
- * 3. Act with the caller's ids and capabilities. Only SV_INSPECTING lends the keeper's own.
+ * 3. Act with the caller's ids and capabilities. Only SV_INSPECTING lends more.
  *
  * One thread serves one call at a time, so a handler must not block: it answers SV_AGAIN.
  * A function that returns a long gives -errno on failure. */
@@ -81,7 +81,7 @@ struct sv_status {
 };
 
 bool sv_parse_status(const char *text, struct sv_status *status);
-long sv_read_status(int thread, struct sv_status *status);
+long sv_read_status(int folder, const char *path, struct sv_status *status);
 
 /* ---- serve.c: receiving calls and replying ---- */
 
@@ -131,7 +131,8 @@ long sv_use_umask(struct sv_call *call);
 int sv_raise_capabilities(void);
 void sv_lower_capabilities(int *unused);
 
-/* To the end of the block, the thread has the keeper's capabilities. It must only look. */
+/* To the end of the block, the thread may search any folder and read any process, if the keeper
+ * may. It must only look. */
 #define SV_INSPECTING \
     __attribute__((cleanup(sv_lower_capabilities), unused)) int inspecting = sv_raise_capabilities()
 
