@@ -38,18 +38,13 @@ def beside_own(found, name, base, what):
 
 def one_at_a_time(measure):
     job = {"job": "spawns", "width": 1, "count": 400}
-    no_ticks = {"who": "aiochild", "ticks": False, **job}
-    found = measure({"no ticks": no_ticks, **each(("aiochild", *PEERS), **job)}, repeat=7)
+    found = measure(each(("aiochild", *PEERS), **job), repeat=3)
     yield "One at a time", *against(found, "aiochild")
     yield "... the parent's CPU time", *against(found, "aiochild", "µs CPU")
-    own, _, ratios = against(found, "no ticks")
-    yield "... without the ticker, as for a longer command", own, "", ratios
     times = measure(each(["aiochild"], job="environments"))["aiochild"]
     found = {name: {"µs": time} for name, time in times.items()}
     yield "... with an `env` of 100 variables", *beside_own(found, "env", "plain", "a plain run")
     yield "... with `extra_env`", *beside_own(found, "extra_env", "plain", "a plain run")
-    count = measure(each(["aiochild"], job="calls"))["aiochild"]["calls"]
-    yield "... aiochild's own Python calls", f"{count:.0f}", "", ""
 
 
 def sixteen_at_a_time(measure):

@@ -3,7 +3,6 @@
 python -m tests.benchmarks.worker '{"job": "spawns", "who": "aiochild", "width": 16}'
 """
 
-import importlib
 import json
 import mmap
 import os
@@ -76,22 +75,6 @@ async def environments(who, turns=40, count=50):
     return {name: percentile(times, 0.5) for name, times in taken.items()}
 
 
-async def calls(who, count=200):
-    """Our own Python calls in one run. A coroutine counts again each time that it resumes."""
-
-    def note(frame, event, _):
-        if event == "call" and frame.f_code.co_filename.startswith(package):
-            counts[-1] += 1
-
-    package, counts = os.path.dirname(who.aiochild.__file__), []
-    for _ in range(count):
-        counts.append(0)
-        sys.setprofile(note)
-        await who.run(TRUE, 30)
-        sys.setprofile(None)
-    return {"calls": percentile(counts, 0.5)}
-
-
 async def crowd(who, count):
     async def start():
         children.append(await who.start(["/bin/cat"]))
@@ -153,7 +136,7 @@ async def stalls(who, tick=0.001):
     return {"ms": percentile(late, 0.99) * 1e3}
 
 
-def measure(job, who, reserve=False, backend=None, filtered=False, ticks=True, **settings):
+def measure(job, who, reserve=False, backend=None, filtered=False, **settings):
     if filtered:  # By path, since its package would load pytest.
         runpy.run_path("tests/support/seccomp.py")["refuse"]("clone3")
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -161,8 +144,6 @@ def measure(job, who, reserve=False, backend=None, filtered=False, ticks=True, *
     if backend:
         os.environ["AIOCHILD_BACKEND"] = backend
     contender = CONTENDERS[who]()
-    if not ticks:
-        importlib.import_module("aiochild._loops.ticker").BRIEF = 0
     if reserve:
         contender.aiochild.reserve_descriptors()
     return contender.go(partial(globals()[job], contender, **settings))
