@@ -45,12 +45,13 @@ async def _stop_and_wait(scope: Scope, children: Sequence[Started]) -> None:
         stdio.close_stdin()  # after the signal, or a cut input could pass for a whole one
         for output in stdio.outputs:
             output.drain()
-    await scope.until_shielded(lambda: all(each.lifecycle.is_over for each in running))
-    outputs = [output for _, stdio in children for output in stdio.outputs]
-    for output in outputs:
-        if output.targets:
-            output.take_rest()
-    await scope.until_shielded(lambda: not any(each.is_busy() for each in outputs), LAST_CALL)
+    if running:
+        await scope.until_shielded(lambda: all(each.lifecycle.is_over for each in running))
+    if outputs := [output for _, stdio in children for output in stdio.outputs if output.sinks]:
+        for output in outputs:
+            if output.targets:
+                output.take_rest()
+        await scope.until_shielded(lambda: not any(each.is_busy() for each in outputs), LAST_CALL)
 
 
 async def until_started(scope: Scope, child: Started, timeout: float | None = None) -> bool:

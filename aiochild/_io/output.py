@@ -7,6 +7,7 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterable
+from operator import attrgetter
 
 from .._kernel import fds
 from .._loops.interface import Callback
@@ -26,6 +27,8 @@ _FULL_READS_TO_GROW = 16
 # reader has consumed nothing for this long.
 SERVICE_BUFFER = 16 * 2**20
 READER_TIME = 1.0
+
+_IS_FULL, _IS_BUSY = attrgetter("is_full"), attrgetter("is_busy")
 
 
 class State(enum.Enum):
@@ -60,6 +63,7 @@ class Output(Pipe):
         self.lines: FunctionSink | None = (
             None  # that call's callback, which is paused once it is over
         )
+        self.sinks: list[Sink] = []  # the targets, and `lines`
         self.size = 0  # of all that was read
         self.is_cut = False  # Some output did not reach a call or a target that wanted it.
         self.on_output: Callback | None = None  # after a read, and when we stop holding it back
@@ -70,10 +74,6 @@ class Output(Pipe):
         self._dropper: _Dropper | None = None
 
     # ---- Facts
-
-    @property
-    def sinks(self) -> list[Sink]:
-        return self.targets if self.lines is None else [*self.targets, self.lines]
 
     @property
     def is_a_services(self) -> bool:
@@ -88,7 +88,7 @@ class Output(Pipe):
 
     def is_busy(self) -> bool:
         """Whether a sink has yet to pass something on."""
-        return any(sink.is_busy for sink in self.sinks)
+        return any(map(_IS_BUSY, self.sinks))
 
     def is_truncated(self) -> bool:
         is_past_limit = self.capture is not None and len(self.buffer) > self.capture.limit
@@ -108,6 +108,7 @@ class Output(Pipe):
         """From now on the pipe is read with no reader asking, as far as the buffer allows."""
         for sink in sinks:
             self.targets.append(sink)
+            self.sinks.append(sink)
             sink.on_room, sink.on_error = self.flow, self.fail
         self._read_ahead = max(self._read_ahead, CHUNK)
         self.flow()
@@ -120,7 +121,7 @@ class Output(Pipe):
     def begin_reading(self, reader: Reader) -> None:
         """For a reader that consumes. It begins with what a cancelled call had captured."""
         self.reader, self.capture = reader, None
-        self._forget_lines()
+        self._set_lines(None)
 
     def begin_collecting(
         self, limit: int | None, keep: Keep | None, encoding: str | None, lines: FunctionSink | None
@@ -143,8 +144,7 @@ class Output(Pipe):
                 if not self.is_open:
                     lines.end()
                 lines.on_room = self.flow
-            self._forget_lines()
-            self.lines = lines
+            self._set_lines(lines)
         self.capture.decode_as(encoding)
         self.capture.after_write()
         self.flow()
@@ -160,10 +160,11 @@ class Output(Pipe):
         self.reader = Reader.NOBODY
         self.flow()
 
-    def _forget_lines(self) -> None:
+    def _set_lines(self, lines: FunctionSink | None) -> None:
         if self.lines is not None:
             self.lines.close()
-            self.lines = None
+        self.lines = lines
+        self.sinks = [*self.targets] if lines is None else [*self.targets, lines]
 
     def take(self, size: int) -> bytes:
         """Consumes up to `size` bytes of the buffer."""
@@ -190,7 +191,7 @@ class Output(Pipe):
     # ---- Reading the pipe
 
     def _has_room(self) -> bool:
-        return not any(sink.is_full for sink in self.sinks) and not self.is_buffer_full()
+        return not any(map(_IS_FULL, self.sinks)) and not self.is_buffer_full()
 
     def is_buffer_full(self) -> bool:
         is_asked_for = self.reader is Reader.CALL or len(self.buffer) < self._wanted
@@ -301,7 +302,7 @@ class Output(Pipe):
         if not self.targets:
             self.close()
         elif self.state is State.OPEN and self.reader is not Reader.CALL:
-            self._forget_lines()
+            self._set_lines(None)
             self._enter(State.FORWARDING)
 
     def drain(self) -> None:
@@ -342,13 +343,15 @@ class Output(Pipe):
                 self._dropper.close()
             for sink in self.sinks:
                 sink.end()
-        self.flow()
+        else:
+            self.flow()
         self.scope.notify()
 
     def release(self) -> None:
         """Closes the pipe and the sinks. The buffer can still be read."""
         self.close()
-        self.mute()
+        if self.sinks:
+            self.mute()
 
 
 class _Dropper:

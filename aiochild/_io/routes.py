@@ -171,9 +171,8 @@ def check_routes(
     stdin: Any, stdout: Any, stderr: Any, pty: Any = False, input: Any = None
 ) -> Routes:
     objects: list[tuple[str, Any]] = []
-    source, output, errors = (
-        _route(number, value, objects) for number, value in enumerate((stdin, stdout, stderr))
-    )
+    source = _route(0, stdin, objects)
+    output, errors = _route(1, stdout, objects), _route(2, stderr, objects)
     if (terminal := check_pty(pty)) is not None:
         if (
             source not in (DEVNULL, PIPE)

@@ -32,6 +32,7 @@ class Stdio:
         self.stdin: Input | None = None
         self.stdout: Output | None = None
         self.stderr: Output | None = None
+        self.outputs: list[Output] = []  # those two, where they exist
         self.feeder: Feeder | None = None
         self.terminal: Terminal | None = None
         self._host_terminal: HostTerminal | None = None
@@ -40,17 +41,13 @@ class Stdio:
         self._targets: list[tuple[int, Sink]] = []  # each with its stream's number
 
     @property
-    def outputs(self) -> list[Output]:
-        return [output for output in (self.stdout, self.stderr) if output is not None]
-
-    @property
     def has_own_input(self) -> bool:
         """Whether we copy the `stdin` option to the pipe, which is then not the caller's."""
         return self._service is not None or isinstance(self.routes.stdin, Fed)
 
     def is_truncated(self) -> bool:
         has_cut_input = self._service is not None and self._service.has_gap
-        return has_cut_input or any(output.is_truncated() for output in self.outputs)
+        return has_cut_input or any(map(Output.is_truncated, self.outputs))
 
     # ---- The start
 
@@ -120,6 +117,7 @@ class Stdio:
         self.stdin = TerminalInput(self._scope, terminal)
         is_piped = is_captured(self.routes.stdout)
         self.stdout = TerminalOutput(self._scope, terminal.fd.dup(), is_piped=is_piped)
+        self.outputs.append(self.stdout)
 
     def _borrow(self, pipe: Pipe, number: int, plan: Plan) -> None:
         plan.confirm_exec()  # The stream is given up only if this child does start.
@@ -147,8 +145,10 @@ class Stdio:
             self.stdin = Input(scope, stdin)
         if stdout is not None:
             self.stdout = Output(scope, stdout, is_piped=is_captured(routes.stdout))
+            self.outputs.append(self.stdout)
         if stderr is not None:
             self.stderr = Output(scope, stderr, is_piped=is_captured(routes.stderr))
+            self.outputs.append(self.stderr)
         if self.terminal is not None:
             self.terminal.childs_end.close()
         for number, output in ((1, self.stdout), (2, self.stderr)):
@@ -161,6 +161,7 @@ class Stdio:
         """Returns our ends, by the child's number, to a caller that serves them itself."""
         pipes = enumerate((self.stdin, self.stdout, self.stderr))
         self.stdin = self.stdout = self.stderr = None
+        self.outputs = []
         return {number: pipe.fd for number, pipe in pipes if pipe is not None}
 
     def feed(self, source: Any, encoding: str = "utf-8", errors: str = "strict") -> None:
