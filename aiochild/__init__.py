@@ -47,6 +47,8 @@ from ._model.pty import Pty
 from ._model.result import FinishedJob, Result
 from ._model.sandbox import Denial, Sandbox
 from ._model.status import ExitStatus, Usage
+from ._session.job import BackgroundJob
+from ._session.session import ShellSession
 
 # The other classes that this module has are here only so that a pickle can name them.
 __all__ = [
@@ -55,6 +57,7 @@ __all__ = [
     "PIPE",
     "STDOUT",
     "AuthenticationError",
+    "BackgroundJob",
     "Child",
     "ChildError",
     "ChildFailed",
@@ -83,6 +86,7 @@ __all__ = [
     "RunOptions",
     "Sandbox",
     "Service",
+    "ShellSession",
     "Usage",
     "features",
     "install",

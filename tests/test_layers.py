@@ -6,7 +6,7 @@ import graphlib
 from tests.support import ROOT
 
 PACKAGE = ROOT / "aiochild"
-FRONT_ENDS = {"_cli", "_dropin", "_forkserver"}
+FRONT_ENDS = {"_cli", "_dropin", "_forkserver", "_session"}
 LAYERS = [
     {"_model"},
     {"_kernel"},

@@ -31,6 +31,7 @@ from .shutdown import LAST_CALL, shut_down
 from .start import Started, check_ahead, start
 
 OnStart: TypeAlias = Callable[[Started], object]
+StartChild: TypeAlias = Callable[..., Awaitable[Started]]
 
 _TIME_FOR_A_LINE = 0.25  # for a callback that is in the middle of one when its call lets go
 
@@ -42,8 +43,10 @@ class StoppedBeforeStart(Exception):
 class Execution:
     """One call's hold on some children. The call's errors gather in `scope`."""
 
-    def __init__(self, scope: Scope, settings: Settings) -> None:
+    def __init__(self, scope: Scope, settings: Settings, start_child: StartChild = start) -> None:
+        """`start_child` is `start`, or a function that calls it with a launcher."""
         self.settings = settings
+        self._start_child = start_child
         self.stages: list[Started] = []
         self.is_stopping = False
         self._scope = scope
@@ -88,7 +91,7 @@ class Execution:
             for position, (command, stage) in enumerate(zip(commands, stages, strict=False), 1):
                 is_last = position == len(commands)
                 confirm = on_start is not None or not is_last
-                child = await start(
+                child = await self._start_child(
                     self._scope, command, stage, countdown=countdown, confirm=confirm
                 )
                 self.add(child)

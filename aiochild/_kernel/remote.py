@@ -18,6 +18,7 @@ from .plan import Move, Plan
 from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Containment, Process, read_usage
 
 _OWN_MESSAGES = range(lib.AC_STARTED, lib.AC_USAGE + 1)  # Each is a `struct ac_message`.
+_MOST_AT_ONCE = 1024  # more than a channel holds, yet a flood of messages cannot block the loop
 
 
 class Delegated(Containment):
@@ -98,7 +99,9 @@ class RemoteProcess(Process):
     def _listen(self) -> bool:
         news, containment = False, self.containment
         packet, number = ffi.new("char[]", lib.AC_PACKET_CAPACITY), ffi.new("int *")
-        while containment.is_listening and containment.channel.number >= 0:
+        for _ in range(_MOST_AT_ONCE):
+            if not containment.is_listening or containment.channel.number < 0:
+                break
             size = lib.ac_message_receive(containment.channel.number, packet, number)
             if size == -errno.EAGAIN:
                 return news
@@ -108,6 +111,8 @@ class RemoteProcess(Process):
                 self._receive(ffi.buffer(packet, size)[:], attached)
             else:
                 self._lose_parent()
+        else:
+            return news
         if containment.is_listening and self.owner == os.getpid():
             self._lose_parent()  # The collector took the channel, which ends the child.
         return news

@@ -18,6 +18,7 @@ Breach: TypeAlias = Literal[
     "server_timeout",
     "max_output",
     "line_length",
+    "session_state",
     TreeLimit,
 ]
 # Why the exit status, or the hold on the descendants, is gone.
@@ -32,6 +33,7 @@ _BREACHES: dict[Breach, tuple[StoppedBy, str]] = {
     "server_timeout": ("timeout", "timed out after {:g} s, waiting for the fork server"),
     "max_output": ("max_output", "wrote more than max_output, {} bytes"),
     "line_length": ("max_output", "wrote a line longer than {} bytes"),
+    "session_state": ("max_output", "left more than {:g} MiB of variables and functions"),
     "memory": ("memory", "passed its memory limit of {:g} MiB"),
     "processes": ("processes", "passed its limit of {} processes"),
     "cpu_time": ("cpu_time", "passed its limit of {:g} s of CPU time"),
@@ -55,6 +57,7 @@ class Outcome(NamedTuple):
     joined: bool = False  # The child's stderr went where its stdout did.
     words: str | None = None  # all that a pickle of version 1 knows of the fields above
     lost_work: bool = False  # We stopped leftovers, and the caller had not accepted that.
+    of_session: bool = False  # The `breach` is of the limits of its `ShellSession`.
 
     @classmethod
     def implied_by(cls, stopped_by: str | None) -> Outcome:
@@ -87,7 +90,10 @@ class Outcome(NamedTuple):
             stops_as, words = _BREACHES[self.breach]
             if self.limit is None:
                 return f"was stopped by {stops_as}"
-            return words.format(self.limit / 2**20 if "MiB" in words else self.limit)
+            words = words.format(self.limit / 2**20 if "MiB" in words else self.limit)
+            if self.of_session:
+                return f"was killed with all else in the session, which {words}"
+            return words
         if self.loss is not None:
             lost = "its exit status" if status is None else "the descendants that it left"
             return _LOSSES[self.loss].format(lost)

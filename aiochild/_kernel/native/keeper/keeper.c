@@ -258,6 +258,14 @@ static void obey(int channel)
     case AC_REQUEST_CHECKPOINT:
         ac_keeper_tell(AC_CHECKPOINT);
         break;
+    case AC_REQUEST_REVIEW:
+        ac_limits_sample_now();
+        ac_keeper_tell(AC_USAGE);
+        ac_keeper_tell(AC_REVIEWED);
+        break;
+    case AC_REQUEST_NEW_LINE:
+        ac_supervisor_forget_denials();
+        break;
     }
 }
 
@@ -398,21 +406,8 @@ static _Noreturn void keep(struct ac_block *block)
     }
 }
 
-int main(int argc, char **argv)
+_Noreturn void ac_keeper_main(struct ac_block *block)
 {
-    if (argc == 2 && ac_is_same_string(argv[1], "namespaces")) { /* for ac_probe_namespaces */
-        int32_t found = ac_try_namespaces();
-        return RAW(SYS_write, 1, &found, sizeof found) < 0;
-    }
-    if (argc == 2) /* for ac_probe_exec */
-        ac_sleep_us(30000000);
-    struct ac_block *block = ac_take_over(argv + argc + 1);
-    if (!block)
-        return 127;
-    if (!(block->plan.flags & AC_KEPT))
-        ac_finish(block);
-    if (block->plan.flags & AC_WATCHDOG)
-        ac_watchdog_main(block);
     static const unsigned long to_default[8];
     RAW(SYS_rt_sigaction, SIGCHLD, to_default, 0, 8); /* the host may ignore it */
     ac_keeper.channel = take_channel(block);
@@ -422,4 +417,24 @@ int main(int argc, char **argv)
     }
     watch_host(block->plan.parent, lose_host);
     ac_guard(block, keep);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && ac_is_same_string(argv[1], "namespaces")) { /* for ac_probe_namespaces */
+        int32_t found = ac_try_namespaces();
+        return RAW(SYS_write, 1, &found, sizeof found) < 0;
+    }
+    if (argc == 2 && ac_is_same_string(argv[1], "starter"))
+        return ac_starter_main();
+    if (argc == 2) /* for ac_probe_exec */
+        ac_sleep_us(30000000);
+    struct ac_block *block = ac_take_over(argv + argc + 1);
+    if (!block)
+        return 127;
+    if (!(block->plan.flags & AC_KEPT))
+        ac_finish(block);
+    if (block->plan.flags & AC_WATCHDOG)
+        ac_watchdog_main(block);
+    ac_keeper_main(block);
 }

@@ -14,6 +14,8 @@ extern struct ac_keeper {
     int is_lost; /* The guard was killed. The whole tree must die, and the host is told nothing. */
 } ac_keeper;
 
+/* Makes this process, which blocks every signal, the keeper of a plan. */
+_Noreturn void ac_keeper_main(struct ac_block *block);
 /* Before the child is made. If `result` is negative, reports a failure to start and exits. */
 long ac_keeper_need(int step, long result, int index);
 /* Calls `handler` whenever `fd` can be read. With no handler it only keeps `fd` open: once the
@@ -32,11 +34,12 @@ int ac_keeper_has_room(void);
 /* What follows once no descendant is left, or the child could not be made. */
 void ac_keeper_end_duties(void);
 
-/* ---- guard.c and watchdog.c ---- */
+/* ---- guard.c, watchdog.c and starter.c ---- */
 
 _Noreturn void ac_guard(struct ac_block *block, void (*keeper_main)(struct ac_block *));
 void ac_dismiss_guard(void);
 _Noreturn void ac_watchdog_main(struct ac_block *block);
+int ac_starter_main(void);
 
 /* ---- tree.c ---- */
 
@@ -59,6 +62,7 @@ void ac_limits_begin(struct ac_block *block);
 void ac_limits_child_made(void);
 int64_t ac_limits_pause_us(void);
 void ac_limits_enforce(void);
+void ac_limits_sample_now(void);
 void ac_limits_account(struct ac_message *message, int closes);
 
 #pragma GCC visibility pop

@@ -211,6 +211,13 @@ void ac_limits_enforce(void)
     }
 }
 
+/* For when a line of a shell session has ended, which may have been between two samples. */
+void ac_limits_sample_now(void)
+{
+    if (limits && !verdict)
+        sample(AC_WHEN_DUE);
+}
+
 /* Puts the tree's figures in a message, with the verdict on them.
  *
  * `closes` says that a piece of work has ended: the whole run, or one call of a pool's worker.

@@ -12,6 +12,10 @@ void ac_supervisor_start(struct ac_block *block)
     (void)block;
 }
 
+void ac_supervisor_forget_denials(void)
+{
+}
+
 #if AC_TRAMPOLINE
 int main(int argc, char **argv);
 

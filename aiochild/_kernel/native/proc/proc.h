@@ -48,6 +48,7 @@ int64_t ac_shared_memory_size(void);
 
 void ac_supervisor_prepare(struct ac_block *block);
 void ac_supervisor_start(struct ac_block *block);
+void ac_supervisor_forget_denials(void);
 
 #pragma GCC visibility pop
 

@@ -26,11 +26,20 @@ static long send_report(const struct report *report, const int *fds, size_t coun
     return result < 0 ? result : 0;
 }
 
+static int is_to_forget; /* the keeper's own thread sets it */
+
+void ac_supervisor_forget_denials(void)
+{
+    __atomic_store_n(&is_to_forget, 1, __ATOMIC_RELAXED);
+}
+
 /* Sends each denial once, and no more of them than a Result holds. */
 static void send_denial(const struct report *report)
 {
     static struct report sent[MOST_DENIALS];
     static int count;
+    if (__atomic_exchange_n(&is_to_forget, 0, __ATOMIC_RELAXED))
+        count = 0;
     if (count == MOST_DENIALS)
         return;
     for (int i = 0; i < count; i++)

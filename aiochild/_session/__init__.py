@@ -1,0 +1,1 @@
+"""Shell sessions. docs/internals.md says how the parts fit together."""
