@@ -3,7 +3,7 @@
     python -m tests.benchmarks.warm_programs [ROUNDS]
 
 Both run the same script, two at a time, and the server is warm before the clock starts.
-Contenders take turns, and the median counts.
+The server preloads what the script imports. Contenders take turns, and the median counts.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ import aiochild
 
 WIDTH, SECONDS = 2, 1.0
 PROGRAM = "a, b = map(int, input().split())\nprint(a + b)\n"
+MODULES = ("json", "dataclasses")
 
 
 async def cold(arguments, **options):
@@ -36,9 +37,9 @@ async def rate(run, options, seconds):
     return sum(counts) / (time.perf_counter() - began)
 
 
-async def compare(options, rounds):
+async def compare(options, preload, rounds):
     """The rates of the fork server and of new interpreters."""
-    async with aiochild.ForkServer() as server:
+    async with aiochild.ForkServer(preload) as server:
         taken = {server.run: [], cold: []}
         for seconds in (0.1, *[SECONDS] * rounds):  # The first round warms up.
             for run, rates in taken.items():
@@ -48,20 +49,23 @@ async def compare(options, rounds):
 
 def rows(rounds):
     with tempfile.TemporaryDirectory() as work:
-        Path(work, "add.py").write_text(PROGRAM)
-        cases = {"A small Python program through `server.run`": {"cwd": work}}
+        cases = [("A small Python program through `server.run`", {}, ())]
         if aiochild.features().sandbox:
-            cases[f"The same with a sandbox ({aiochild.features().isolation}) and limits"] = {
-                "cwd": work,
+            confined = {
                 "sandbox": aiochild.Sandbox(write=[work]),
                 "limits": aiochild.Limits(memory=256 << 20, processes=8, cpu_time=10),
             }
-        for name, options in cases.items():
-            warm, new = asyncio.run(compare(options, rounds))
+            isolation = aiochild.features().isolation
+            cases.append((f"The same with a sandbox ({isolation}) and limits", confined, ()))
+            cases.append((f"The same, importing {' and '.join(MODULES)}", confined, MODULES))
+        for name, options, modules in cases:
+            imports = "".join(f"import {module}\n" for module in modules)
+            Path(work, "add.py").write_text(imports + PROGRAM)
+            warm, new = asyncio.run(compare({"cwd": work, **options}, modules, rounds))
             yield (
                 name,
                 f"{warm:,.0f}/s",
-                f"a new interpreter {new:,.0f}/s",
+                f"new interpreters {new:,.0f}/s",
                 f"{warm / new:.2f} times",
             )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from aiochild import LimitExceeded, Limits
+from aiochild import LimitExceeded, Limits, Sandbox, features
 from tests.forkserver import functions
 from tests.forkserver.support import meanwhile
 from tests.support import on_one_loop
@@ -45,6 +45,20 @@ async def test_a_pools_own_relative_paths_keep_their_meaning(server, tmp_path, m
         for _ in range(3):
             await pool.call(lambda: print(os.getcwd()) or os.chdir("/"))
     assert (tmp_path / "log").read_text().split() == [str(tmp_path / "below")] * 3
+
+
+async def test_a_new_worker_gets_the_same_sandbox_as_the_first(server, tmp_path, monkeypatch):
+    if not features().sandbox:
+        pytest.skip("no sandbox here")
+    for name in ("out", "other/out"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    async with server.pool(1, sandbox=Sandbox(write=["out"]), max_calls=1) as pool:
+        os.chdir("other")
+        for _ in range(2):
+            await pool.call(functions.append, tmp_path / "out/file", "text")
+        with pytest.raises(OSError, match=r"Read-only|Permission"):
+            await pool.call(os.mkdir, "out/folder")
 
 
 async def test_a_call_sees_the_present_environment_and_path(server, module, monkeypatch):

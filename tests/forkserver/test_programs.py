@@ -44,6 +44,8 @@ SCRIPTS = {
     "exit with no clean-up": "import os; print('lost'); os._exit(4)",
     "wrong indentation": "if 1:\n        a = 1\n    b = 2",
     "a warning": "import warnings; warnings.warn('old', DeprecationWarning); 1 is 1",
+    "an exception in exec": "exec('\\n1 / 0')",
+    "a patched os": "import os; os._exit = os.getpid = os.getcwd = None; print('on'); exit(5)",
     "an exception hook": """
         import sys
         sys.excepthook = lambda kind, error, trace: print(kind, trace.tb_next, sys.exception())

@@ -25,7 +25,7 @@ from tests.forkserver.support import (
     signal_server,
 )
 from tests.support import SLOWDOWN, eventually, host_argv, in_host, needs_root, on_one_loop, on_time
-from tests.support.processes import is_alive
+from tests.support.processes import children_of, is_alive
 
 pytestmark = on_one_loop
 
@@ -102,6 +102,23 @@ async def test_clients_find_a_restarted_server_and_a_killed_ones_socket_is_remov
         assert second == await client.call(os.getppid) != first
         signal_server(second, signal.SIGKILL)
     assert not address.exists()
+
+
+async def test_a_server_whose_key_holder_is_killed_is_replaced(shared, address):
+    first = await shared.call(os.getppid)
+    (holder,) = children_of(first)
+    os.kill(holder, signal.SIGKILL)
+    await eventually(lambda: not is_alive(first))
+    second = await shared.call(os.getppid)
+    async with ForkServer.connect(address, authkey=KEY) as client:
+        assert await client.call(os.getppid) == second != first
+
+
+async def test_a_key_of_any_length_works(address):
+    key = os.urandom(2**20)
+    async with ForkServer(address=address, authkey=key), ForkServer.connect(address, authkey=key):
+        with pytest.raises(aiochild.AuthenticationError):
+            await ForkServer.connect(address, authkey=key[:-1]).__aenter__()
 
 
 async def test_a_client_that_dies_has_its_children_stopped_and_no_others(shared, address):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeVar, overload
@@ -14,10 +14,12 @@ from ..._engine.schedule import Schedule, check_items, check_limit
 from ..._engine.settings import Settings
 from ..._io.pipes import Pipe
 from ..._io.routes import INHERIT, NAMES, PIPE, Fed, File, Routes, is_captured
+from ..._kernel import launch
 from ..._loops.fifo import Fifo
 from ..._loops.interface import uninterrupted
 from ..._loops.reactor import Reactor
 from ..._model import checks
+from ..._model.sandbox import Sandbox
 from .options import to_command
 from .pickling import Call, check_function, load_outcome
 from .session import Session
@@ -81,9 +83,14 @@ class Pool:
         return self
 
     def _fix_relative_paths(self) -> None:
-        """A worker that starts after a `chdir` must get the same folder and files as the first."""
-        if self._command.cwd is not None:
-            self._command = self._command.replace(cwd=_absolute(os.fsencode(self._command.cwd)))
+        """A worker that starts after a `chdir` must get the same folders and files as the first."""
+        command = self._command
+        launch.check(command)  # It refuses a relative path of the sandbox that is ambiguous.
+        if command.cwd is not None:
+            command = command.replace(cwd=_absolute(os.fsencode(command.cwd)))
+        if command.sandbox is not None:
+            command = command.replace(sandbox=_with_absolute_paths(command.sandbox))
+        self._command = command
         for route in (self._routes.stdin, *self._routes.files()):
             if isinstance(route, File):
                 route.path = _absolute(route.path)
@@ -331,6 +338,15 @@ def _take_routes(options: dict[str, Any]) -> Routes:
                 f"only one could have: use {others}"
             )
     return routes.shared()
+
+
+def _with_absolute_paths(sandbox: Sandbox) -> Sandbox:
+    changed: dict[str, Any] = {
+        name: [_absolute(os.path.expanduser(os.fsencode(path))) for path in paths]
+        for name in ("write", "read", "read_only", "hide", "private")
+        if (paths := getattr(sandbox, name))
+    }
+    return replace(sandbox, **changed)
 
 
 def _absolute(path: bytes) -> bytes:

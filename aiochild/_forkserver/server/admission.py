@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import time
 
 from ..._kernel import serving, sockets
@@ -39,7 +40,7 @@ class Admission:
         if fd in self._strangers:
             self._hear(fd)
         elif fd == self._holder:  # It was killed. The server ends, and its owner starts another.
-            raise ConnectionAbortedError
+            signal.raise_signal(signal.SIGTERM)
         else:
             self._accept()
 

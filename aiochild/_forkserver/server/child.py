@@ -7,7 +7,7 @@ So the usual path, here and in the modules that it calls, imports nothing.
 from __future__ import annotations
 
 import marshal
-import os
+from os import _exit, close, getpid, read  # by name, since the code that runs here may patch `os`
 from sys import modules
 from types import CoroutineType
 
@@ -41,7 +41,7 @@ def main(environment: context.ServersEnvironment, interpreter: NewInterpreter) -
         changed_streams = serving.carry_out_plan()
         status = 1
         if role == wire.RUN:
-            os.close(data)
+            close(data)
             streams.set_up_for_program()
             status = interpreter.run(detail)
         else:
@@ -50,14 +50,14 @@ def main(environment: context.ServersEnvironment, interpreter: NewInterpreter) -
             status = _run_functions(role, call, data)
         status = ending.finish(status)
     finally:
-        os._exit(status)
+        _exit(status)
 
 
 def _run_functions(role: str, call: list[Any], data: int) -> int:
     """Returns the exit code, or minus the signal to die by."""
     try:
         if role == wire.SPAWN:
-            os.close(data)
+            close(data)
             function, args, _ = load_call(call)
             _call(function, args)
         elif role == wire.SERVE:
@@ -71,10 +71,10 @@ def _run_functions(role: str, call: list[Any], data: int) -> int:
 
 def _answer_once(call: list[Any], data: int) -> bool:
     """Returns False if the caller has given up, and so is about to stop this child."""
-    pid = os.getpid()
+    pid = getpid()
     reply = _answer(lambda: load_call(call))
     try:
-        if os.getpid() == pid:  # The function may have forked, and returned twice.
+        if getpid() == pid:  # The function may have forked, and returned twice.
             write_message(data, reply)
     except ConnectionError:
         return False
@@ -83,7 +83,7 @@ def _answer_once(call: list[Any], data: int) -> bool:
 
 def _serve(data: int) -> None:
     """A pool's worker answers one call after another, until the caller hangs up."""
-    pid = os.getpid()
+    pid = getpid()
 
     def prepare() -> Any:
         try:
@@ -102,7 +102,7 @@ def _serve(data: int) -> None:
             directory, variables, path = marshal.loads(read_message(data))
             call = [read_message(data)]
             reply = _answer(prepare)
-            if os.getpid() != pid:
+            if getpid() != pid:
                 return
             streams.flush()
             write_message(data, reply)
@@ -112,7 +112,7 @@ def _serve(data: int) -> None:
 
 
 def _take_cue(data: int) -> None:
-    if not (cue := os.read(data, 1)):
+    if not (cue := read(data, 1)):
         raise EOFError
     if cue == wire.ANNOUNCE:
         write_message(data, b"")

@@ -14,6 +14,7 @@ from io import BufferedRandom, BufferedRWPair, BufferedWriter, TextIOWrapper
 from sys import modules
 
 from ..._kernel import serving
+from ..protocol.outcomes import summary
 from . import streams
 
 TYPE_CHECKING = False
@@ -89,7 +90,7 @@ def finish(status: int) -> int:
         modules["threading"]._shutdown()
     atexit._run_exitfuncs()
     if (failure := streams.flush()) is not None:
-        print(f"Exception ignored on flushing sys.stdout:\nOSError: {failure}", file=sys.stderr)
+        print(f"Exception ignored on flushing sys.stdout:\n{summary(failure)}", file=sys.stderr)
         status = _UNFLUSHED_STDOUT
     _release_objects()
     streams.flush()

@@ -28,6 +28,9 @@ class NewInterpreter:
         self._library = [entry for entry in path if entry not in from_variable]
         self._modules = frozenset(modules)
         self._main = dict(vars(sys.modules["__main__"]))
+        compile("", "", "exec")  # The first call makes the classes of `ast`, in milliseconds.
+        if "linecache" in sys.modules:  # Tracebacks would quote the server's `-c` for an `exec`.
+            sys.modules["linecache"].cache.pop("<string>", None)
 
     def run(self, arguments: list[str]) -> int:
         """Returns the exit code, or minus the signal to die by."""

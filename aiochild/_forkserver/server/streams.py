@@ -75,7 +75,7 @@ def _open(number: int) -> FileIO:
     return raw
 
 
-def flush() -> OSError | None:
+def flush() -> Exception | None:
     """Flushes stdout and stderr. Returns the error if some of stdout could not be written."""
     failure = None
     for name in ("stdout", "stderr", "__stdout__", "__stderr__"):
@@ -83,7 +83,7 @@ def flush() -> OSError | None:
             getattr(sys, name).flush()
         except (AttributeError, ValueError):  # It is missing, None or closed.
             pass
-        except OSError as error:
+        except Exception as error:
             if name == "stdout":
                 failure = error
     return failure
