@@ -40,6 +40,7 @@ SCRIPTS = {
     "exit with a message": "print('out'); raise SystemExit('why')",
     "exit with a number": "raise SystemExit(259)",
     "exit with a negative number": "raise SystemExit(-1)",
+    "exit with no stderr": "import sys; sys.stderr = None; sys.exit('why')",
     "exit with nothing": "import sys; sys.exit()",
     "exit with no clean-up": "import os; print('lost'); os._exit(4)",
     "wrong indentation": "if 1:\n        a = 1\n    b = 2",
@@ -232,6 +233,7 @@ async def test_it_takes_the_options_of_run(server):
     assert (result.ok, result.stdout, result.command.argv[0]) == (True, "hi\n", sys.executable)
     with pytest.raises(aiochild.ChildFailed, match=r"code 1(.|\n)*ZeroDivisionError"):
         await server.run(["-c", "1 / 0"])
+    assert (await server.run(["-c", "exit(2**70)"], check=False)).returncode == 255
     with pytest.raises(aiochild.ChildTimeout):
         await server.run(["-c", "while True: pass"], timeout=0.05)
     await server.run(["-c", "import os; print(os.isatty(1))"], pty=True, on_stdout=lines.append)

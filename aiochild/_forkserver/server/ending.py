@@ -63,9 +63,11 @@ def drop_servers_exit_functions() -> None:
 def report(error: BaseException) -> int:
     """Prints an uncaught exception. Returns the exit code, or minus the signal to die by."""
     if isinstance(error, SystemExit):
-        if error.code is None or isinstance(error.code, int):
-            return (error.code or 0) & 0xFF
-        print(error.code, file=sys.stderr)
+        if error.code is None:
+            return 0
+        if isinstance(error.code, int):  # What does not fit in a C long counts as -1.
+            return error.code & 0xFF if abs(error.code) <= sys.maxsize else 0xFF
+        print(error.code, file=sys.stderr or sys.__stderr__)
         return 1
     try:
         sys.excepthook(type(error), error, error.__traceback__)

@@ -29,8 +29,9 @@ class NewInterpreter:
         self._modules = frozenset(modules)
         self._main = dict(vars(sys.modules["__main__"]))
         compile("", "", "exec")  # The first call makes the classes of `ast`, in milliseconds.
-        if "linecache" in sys.modules:  # Tracebacks would quote the server's `-c` for an `exec`.
-            sys.modules["linecache"].cache.pop("<string>", None)
+        # From Python 3.13, a traceback would quote the server's `-c` for any `exec` of a string.
+        for name in ("cache", "_interactive_cache"):
+            getattr(sys.modules.get("linecache"), name, {}).clear()
 
     def run(self, arguments: list[str]) -> int:
         """Returns the exit code, or minus the signal to die by."""
