@@ -16,6 +16,7 @@ EXPECTED = {
     "agent_shell": r"hello\n\[exit 0.* bytes omitted .*\n1000000\n.*Permission denied\n\[exit 1"
     r".*stopped sleep, which.*thinking\n\[stopped by timeout",
     "anyio_task_group": r"\Ahare won\n\Z",
+    "ask_for_access": r"\Arefused: connect 127.0.0.1:\d+\ntrying again.*hello from the host",
     "asyncio_app": "one: " + hashlib.sha256(b"one\n").hexdigest()[:16],
     "backup": r"sha256 [0-9a-f]{64}",
     "bounded_function": r"factor is 179951\n.*gave up after 1 s",

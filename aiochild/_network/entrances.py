@@ -19,6 +19,7 @@ from .access import Endpoint, parse_host
 from .names import LONGEST_QUESTION
 
 _BATCH = 64  # that one socket may bring before the loop serves others
+_BACKLOG = 4096  # of each listener, as native/child/network.c sets it
 _PAUSE = 0.05  # before we try again to accept, when no descriptor is free
 
 
@@ -41,10 +42,10 @@ class SupervisorEntrance:
         supervision.add_routes(plan, routes, self._arrivals.append)
 
     def open(self, receiver: Receiver) -> None:
-        self._receiver: Receiver | None = receiver
+        self._receiver = receiver
 
     def catch_up(self, *, is_last: bool) -> None:
-        while self._arrivals and self._receiver is not None:
+        while self._arrivals:
             address, port, connection = self._arrivals.popleft()
             endpoint = Endpoint(parse_host(address), port)
             if connection is None:
@@ -53,7 +54,6 @@ class SupervisorEntrance:
                 self._receiver.take_connection(endpoint, connection)
 
     def close(self) -> None:
-        self._receiver = None
         while self._arrivals:
             if (connection := self._arrivals.popleft()[2]) is not None:
                 sockets.reset(connection)
@@ -61,8 +61,6 @@ class SupervisorEntrance:
 
 class NamespaceEntrance:
     """The child sends us sockets of its own network namespace, which we then watch."""
-
-    _receiver: Receiver
 
     def __init__(
         self, scope: Scope, plan: Plan, routes: Collection[Route], name_servers: list[Address]
@@ -82,14 +80,14 @@ class NamespaceEntrance:
             if self._channel in self._readers:
                 self._adopt(self._channel)
             for fd, read in list(self._readers.items()):
-                while read(fd):
-                    pass
+                for _ in range(_BACKLOG // _BATCH):
+                    if not read(fd):
+                        break
 
     def close(self) -> None:
         self._scope.cancel_timers()
         for fd in list(self._readers):
             self._drop(fd)
-        vars(self).pop("_receiver", None)
 
     def _watch(self, fd: fds.Fd) -> None:
         self._scope.loop.watch(fd.number, partial(self._readers[fd], fd), self._scope)

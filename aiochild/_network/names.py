@@ -10,8 +10,9 @@ from functools import partial
 import dns.exception
 import dns.message
 import dns.opcode
-import dns.rdtypes.IN.A  # Otherwise the first answer would load it, on the loop.
+import dns.rdtypes.IN.A  # dnspython would load this and `dns.update` later, on the loop.
 import dns.rrset
+import dns.update
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
@@ -120,7 +121,8 @@ class Names:
         except dns.exception.DNSException:
             return None
         question = query.question[0]
-        name = question.name.to_text(omit_final_dot=True).lower()  # It escapes all odd bytes.
+        # `to_text` escapes all odd bytes but the star, which would make a denial a wildcard.
+        name = question.name.to_text(omit_final_dot=True).lower().replace("*", r"\042")
         code, address = await self._address_for(name)
         reply.set_rcode(code)
         if address is not None and question.rdtype == RdataType.A:

@@ -78,6 +78,8 @@ def _destination_of(request: h11.Request) -> tuple[Endpoint, bytes]:
         authority, usual_port = url.netloc.rpartition("@")[2], 80
         path = "/" + target[len(f"http://{url.netloc}") :].removeprefix("/")
     host, ports = parse_destination(authority)
+    if "*" in host:
+        raise ValueError(target)
     return Endpoint(parse_host(host), ports[0] if len(ports) == 1 else usual_port), path.encode()
 
 

@@ -48,6 +48,7 @@ class Relay:
         self._loop = scope.loop
         self._own = [PROXY, *(Endpoint(server, _DNS_PORT) for server in name_servers)]
         self._tunnels: set[Tunnel] = set()
+        self._unserved: set[Tunnel] = set()  # Their tasks have yet to begin, and may never.
         self._jobs = 0
         self._ended_at: float | None = None
 
@@ -95,6 +96,8 @@ class Relay:
         """Ends it all. A task that is left closes its connections when the loop next runs it."""
         self._entrance.close()
         self._scope.cancel_tasks()
+        while self._unserved:
+            sockets.reset(self._unserved.pop().child)
 
     # ---- For the entrance
 
@@ -104,6 +107,7 @@ class Relay:
             return
         tunnel = Tunnel(self._loop, connection)
         self._tunnels.add(tunnel)
+        self._unserved.add(tunnel)
         self._start(partial(self._serve, self._access.named(endpoint), tunnel))
 
     def take_question(self, packet: bytes, reply: Callable[[bytes], object]) -> None:
@@ -131,6 +135,9 @@ class Relay:
         self._scope.start(run)
 
     async def _serve(self, endpoint: Endpoint, tunnel: Tunnel) -> None:
+        if tunnel not in self._unserved:
+            return
+        self._unserved.remove(tunnel)
         try:
             if endpoint == PROXY:
                 await proxy.serve(self._loop, tunnel, self._reach)

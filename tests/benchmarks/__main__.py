@@ -9,7 +9,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 import aiochild
-from tests.benchmarks import command_line, confinement, forkserver, pool, targets, warm_programs
+from tests.benchmarks import (
+    command_line,
+    confinement,
+    forkserver,
+    pool,
+    relay,
+    targets,
+    warm_programs,
+)
 from tests.benchmarks.comparisons import COMPARISONS
 from tests.benchmarks.rounds import medians
 
@@ -31,6 +39,7 @@ def main():
         "targets",
         "command_line",
         "confinement",
+        "relay",
         "pool",
         "warm_programs",
         "fork_server",
@@ -53,7 +62,7 @@ def main():
         if name in options.only:
             for row in compare(partial(measure, options, name)):
                 print(f"| {' | '.join(row)} |", flush=True)
-    for module in (targets, command_line, confinement, pool, warm_programs):
+    for module in (targets, command_line, confinement, relay, pool, warm_programs):
         name = module.__name__.rpartition(".")[2]
         for row in module.rows(options.rounds) if name in options.only else ():
             print(f"| {' | '.join(row)} |", flush=True)

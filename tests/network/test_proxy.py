@@ -65,6 +65,7 @@ def test_nonsense_gets_an_error_and_is_no_denial(world):
     requests = [b"\x16\x03\x01\xff\r\n\r\n", b"GET / HTTP/1.0\r\n\r\n", b"CONNECT"]
     requests += [b"GET http://[ HTTP/1.0\r\n\r\n", f"GET ftp://{INDEX}/ HTTP/1.0\r\n\r\n".encode()]
     requests += map(connect, [f"{INDEX}:0", f"{INDEX}:65536", "a\x1b[m:443", "é:443", "127.1:443"])
+    requests.append(connect("*.example.org:443"))
     overlong = b"GET / HTTP/1.0\r\nX: " + b"x" * 70_000 + b"\r\n\r\n"
     found, denials = answers([INDEX], *requests, overlong, connect(f"{INDEX}:443"))
     assert [each[9:12] for each in found] == [*[b"400"] * len(requests), b"431", b"200"]

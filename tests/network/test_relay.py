@@ -4,6 +4,7 @@ import asyncio
 import os
 import queue
 import resource
+import signal
 import socket
 import struct
 import threading
@@ -147,6 +148,20 @@ def test_a_cancelled_call_takes_its_connections_with_it(world, loop_name):
 
 
 @on_one_mechanism
+def test_ctrl_c_ends_run_sync_in_the_middle_of_a_download(world):
+    def flood(connection):
+        connection.sendall(bytes(16 * MIB))
+        os.kill(os.getpid(), signal.SIGINT)
+        while True:
+            connection.sendall(bytes(MIB))
+
+    world.serve(80, flood)
+    code = "connection = connect(sys.argv[1], 80)\nwhile connection.recv(1 << 20): pass"
+    with pytest.raises(KeyboardInterrupt):
+        run_client(code, [INDEX], INDEX)
+
+
+@on_one_mechanism
 def test_a_look_up_that_hangs_holds_up_neither_the_loop_nor_the_end(world):
     may_answer = threading.Event()
     world.before_answer = lambda _: may_answer.wait(60)
@@ -216,14 +231,14 @@ def test_nonsense_for_the_name_server_harms_only_its_own_connection(world):
         return outcome(connection.recv, 999) not in (b"", "ECONNRESET")
     nonsense = [b"", b"x", head, head + b"\xc0\x0c\0\1\0\1", b"\xff" * 99, head + b"\x3f" * 999]
     print(any(map(ask, nonsense)), ask(b"", 65535))
-    print(ask(head + b"\4\x1b[m\xff\3a.\n\0\0\1\0\1"))
+    print(ask(head + b"\1*\4\x1b[m\xff\3a.\n\0\0\1\0\1"))
     for message in nonsense:
         outcome(socket.socket(type=socket.SOCK_DGRAM).sendto, message, (sys.argv[1], 53))
     print(read_all(connect(sys.argv[2], 80)))
     """
     result = run_client(code, [INDEX], NAME_SERVER, INDEX)
     assert result.stdout == f"False False\nTrue\nb'{PRIVATE}:80'\n"
-    assert result.denials == (Denial("resolve", r"\027[m\255.a\.\010"),)
+    assert result.denials == (Denial("resolve", r"\042.\027[m\255.a\.\010"),)
 
 
 @on_one_mechanism
