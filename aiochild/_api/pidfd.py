@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 from typing import NoReturn, Self
 
-from .._kernel import fds, pidfds
+from .._kernel import fds, syscalls
 from .._loops.current import current_loop
 from .._loops.scope import Scope
 from .._model import checks
@@ -38,7 +38,7 @@ class PidFd:
     @classmethod
     def open(cls, pid: int) -> Self:
         """Returns a handle on the process `pid`. Raises `ProcessLookupError` if there is none."""
-        return cls._of(pidfds.open_pidfd(checks.integer("pid", pid, 1, checks.INT_MAX)))
+        return cls._of(syscalls.open_pidfd(checks.integer("pid", pid, 1, checks.INT_MAX)))
 
     def _open_fd(self) -> fds.Fd:
         if self._fd.number < 0:
@@ -52,7 +52,7 @@ class PidFd:
     def send_signal(self, sig: int) -> None:
         """Signals that one process. Raises `ProcessLookupError` once it has been reaped."""
         number = checks.signal_number("sig", sig, lowest=0)
-        pidfds.send_signal(self._open_fd(), number)
+        syscalls.signal_pidfd(self._open_fd(), number)
 
     async def wait(self) -> None:
         """Returns when the process has exited. It does not reap."""

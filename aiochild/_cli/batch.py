@@ -13,7 +13,7 @@ from typing import Any
 from .._api.many import Job, Jobs
 from .._engine.schedule import check_limit
 from .._io.routes import DEVNULL
-from .._kernel.local import Burst
+from .._kernel.spawn import Burst
 from .._loops.blocking import BlockingLoop
 from .._loops.scope import Scope
 from .._model.command import Command, shell

@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._io.routes import STDOUT
 from .._io.stdio import Stdio
-from .._kernel import fds, pidfds, procfs
+from .._kernel import fds, procfs
 from .._kernel.failure import Culprit
-from .._kernel.process import EMPTY, EXITED, KILL_PATIENCE, STARTING, Process
+from .._kernel.process import EMPTY, EXITED, STARTING, TIME_TO_DIE, Process
 from .._loops.reactor import Timer
 from .._loops.scope import Scope
 from .._model.backoff import Backoff
@@ -91,8 +91,8 @@ class Lifecycle:
         try:
             self._watch(process.waits_on())
             scope.loop.admit(self)
-            if process.first_look:
-                self._timer = scope.loop.later(process.first_look, self.advance, self)
+            if process.poll_after:
+                self._timer = scope.loop.later(process.poll_after, self.advance, self)
         except BaseException:
             self._watch(())
             scope.loop.discharge(self)
@@ -224,10 +224,6 @@ class Lifecycle:
             self._spare_pidfd = pidfd.dup() if pidfd.number >= 0 else pidfd
         return self._spare_pidfd
 
-    def _members(self) -> list[int]:
-        with fds.lock:
-            return self._process.containment.members()
-
     # ---- Requests
 
     def observe(self, observer: Callable[[Lifecycle], object]) -> None:
@@ -268,13 +264,6 @@ class Lifecycle:
         """Signals the child alone."""
         self._process.signal_leader(number)
 
-    def _signal_the_rest(self, number: int) -> None:
-        """Spares the child, since to many servers a second signal means "quit at once"."""
-        for pid in set(self._members()) - {self.pid}:
-            with suppress(OSError), pidfds.open_pidfd(pid) as pidfd:
-                if pid in self._members():  # The number had not passed to a stranger.
-                    pidfds.send_signal(pidfd, number)
-
     def blame(self, breach: Outcome) -> None:
         """Records a bound of the caller's that the child passed, unless it had passed another."""
         if self._outcome.breach is None and self._process.breach is None:
@@ -305,7 +294,7 @@ class Lifecycle:
 
     def _before_killing(self) -> None:
         if not self.has_ended():
-            self._stdio.before_killing(self._members)
+            self._stdio.before_killing(self._process.members)
 
     # ---- The transitions
 
@@ -357,11 +346,12 @@ class Lifecycle:
         elif phase is Phase.STOPPING:
             self._phase_ends = self._grace_ends
             is_leader_told = earlier is Phase.WINDING_DOWN and not self.has_ended()
+            # To many servers a second signal means "quit at once", so the child is spared it.
             self._send_stop_signal(
-                self._signal_the_rest if is_leader_told else self._process.signal
+                self._process.signal_the_rest if is_leader_told else self._process.signal
             )
         elif phase is Phase.KILLING:
-            self._phase_ends = time.monotonic() + KILL_PATIENCE
+            self._phase_ends = time.monotonic() + TIME_TO_DIE
             self._tell_observers()
             self._process.kill()
         elif phase is Phase.DELIVERING:
@@ -385,7 +375,7 @@ class Lifecycle:
 
     def _note_leftovers(self, *, were_waited_for: bool) -> None:
         """Stopping them is lost work, unless the caller asked for it or chose their time."""
-        self._leftovers = tuple((pid, procfs.name(pid)) for pid in self._members())
+        self._leftovers = tuple((pid, procfs.name(pid)) for pid in self._process.members())
         self._stdio.before_stopping_leftovers()
         may_be_any = bool(self._leftovers) or not procfs.proc_is_ours()
         if may_be_any and were_waited_for and "linger" not in given_options(self.command):
@@ -464,7 +454,7 @@ class Lifecycle:
         if not self.is_over:
             self._before_killing()
             self._process.kill()
-            is_gone = self._process.wait_blocking(KILL_PATIENCE)
+            is_gone = self._process.wait_blocking(TIME_TO_DIE)
             self._enter(Phase.DONE if is_gone else Phase.ABANDONED)
         self.release()
         self._announce()

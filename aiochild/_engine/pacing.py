@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from .._kernel.local import Burst
+from .._kernel.spawn import Burst
 from .._loops.fifo import Fifo
 from .._loops.reactor import Reactor, Timer
 from .._loops.scope import Scope

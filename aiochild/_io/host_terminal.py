@@ -27,9 +27,9 @@ class HostTerminal:
     def find(cls, number: int | None = None) -> HostTerminal | None:
         """That descriptor's terminal, or else our controlling one."""
         try:
-            with fds.lock:
-                if number is not None:
-                    return cls(fds.duplicate(number), is_stdin=True)
+            if number is not None:
+                return cls(fds.duplicate(number), is_stdin=True)
+            with fds.opening():
                 return cls(fds.Fd(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK)), is_stdin=False)
         except OSError:
             return None

@@ -27,7 +27,8 @@ class Terminal:
     """Our side, which hangs up on the child when its last copy closes."""
 
     def __init__(self, settings: Pty, owner: int | None) -> None:
-        self.fd, self.childs_end = fds.pair(*fds.above_streams(os.openpty))
+        with fds.opening():
+            self.fd, self.childs_end = map(fds.Fd, os.openpty())
         self.is_raw = settings.raw
         try:
             os.set_blocking(self.fd.number, False)
@@ -71,7 +72,7 @@ class Terminal:
         """Presses Ctrl-D and returns True, unless the child has yet to read what came before."""
         try:
             with (
-                fds.lock,
+                fds.opening(),
                 fds.Fd(fcntl.ioctl(self.fd.number, _OPEN_PEER, os.O_NOCTTY | os.O_CLOEXEC)) as peer,
             ):
                 if fds.is_ready(peer.number):

@@ -8,23 +8,24 @@ import os
 import select
 import threading
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
 from .native import ffi, lib
 
 T = TypeVar("T")
 
-# Held from opening a descriptor until it is listed, through a whole launch, and around
-# each reap and signal. So a fork, a finalizer or another thread sees none of them half done.
+# Held from opening a descriptor until it is listed, through a launch, and around each reap and
+# signal. So a fork, a finalizer or another thread sees none of them half done. It covers system
+# calls that return promptly: never run the user's code under it, or open the user's path.
 lock = threading.RLock()
 
 # What else a forked copy of the process must forget.
 after_fork: list[Callable[[], None]] = []
 
-# Each closes some descriptors that we can do without, and returns whether it had any. They are
-# asked in this order. Until its module is loaded, each has none.
-dispensers: dict[str, Callable[[], bool]] = dict.fromkeys(("ticker", "tethers", "lanes"), bool)
+# Each closes some descriptors that we can do without, and returns whether it had any.
+room_makers: list[Callable[[], bool]] = []
 
 _open: dict[int, weakref.ref[Fd]] = {}
 
@@ -34,23 +35,10 @@ class Fd:
 
     __slots__ = ("__weakref__", "_entry", "number")
 
-    def __init__(self, number: int, precious: bool = False) -> None:
-        """Takes `number` over, and closes it on failure, unless it is too `precious` to fail.
-
-        Hold `lock` from before it was opened. An -errno from the C core is raised.
-        """
+    def __init__(self, number: int) -> None:
+        """Takes `number` over, in the `opening` block that opened it. A -errno is raised."""
         self.number = -1
-        if number < 3:  # The host closed a standard stream: its print() must not reach us.
-            checked(number)
-            try:
-                moved = fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3)
-            except OSError:
-                if not precious:
-                    os.close(number)
-                    raise
-            else:
-                os.close(number)
-                number = moved
+        checked(number)
         self._entry = _open[number] = weakref.ref(self)
         self.number = number
 
@@ -60,7 +48,7 @@ class Fd:
     def moved(self) -> Fd:
         """Hands the descriptor to a new owner."""
         with lock:
-            return Fd(self.detach(), precious=True)
+            return Fd(self.detach())
 
     def detach(self) -> int:
         """Gives up the descriptor, and returns it (or -1)."""
@@ -88,38 +76,53 @@ class Fd:
         self.close()
 
 
-def with_room(make: Callable[..., T], *arguments: Any) -> T:
-    """Calls `make`, which opens descriptors. If they run out, the dispensable ones give way."""
+@contextmanager
+def opening() -> Iterator[None]:
+    """The block in which to open a descriptor and make its `Fd`. It holds `lock`.
+
+    If the host has closed a standard stream, a new descriptor would take that number, and the
+    host's `print` would reach it. So the closed ones are plugged until the block ends.
+    """
     with lock:
-        while True:
-            try:
-                return make(*arguments)
-            except OSError as error:
-                if not make_room(error):
-                    raise
+        plugs = lib.ac_plug_streams()
+        try:
+            yield
+        finally:
+            if plugs:
+                lib.ac_unplug_streams(plugs)
+
+
+def plug_closed_streams() -> None:
+    """Plugs them for good, which is for a program of our own to decide, and not a library."""
+    lib.ac_plug_streams()
+
+
+def with_room(make: Callable[..., T], *arguments: Any) -> T:
+    """Calls `make`, which opens descriptors. If they run out, makes room and calls it again."""
+    while True:
+        try:
+            return make(*arguments)
+        except OSError as error:
+            if not make_room(error):
+                raise
 
 
 def make_room(error: OSError) -> bool:
-    """Whether that was a want of descriptors, and some have now given way. It needs `lock`."""
-    return error.errno == errno.EMFILE and any(dispense() for dispense in dispensers.values())
-
-
-plug_closed_streams: Callable[[], int] = lib.ac_plug_streams
-
-
-def above_streams(make: Callable[..., T], *arguments: Any) -> T:
-    """Calls `make`, so that what it opens is not a standard stream even for a moment."""
+    """Whether the error was a shortage of descriptors, and some of ours have now been closed."""
     with lock:
-        plugs = plug_closed_streams()
-        try:
-            return make(*arguments)
-        finally:
-            lib.ac_unplug_streams(plugs)
+        return error.errno == errno.EMFILE and any(give_way() for give_way in room_makers)
 
 
 def for_writing(path: str | bytes, flags: int) -> Fd:
+    """Opens a path of the user's. That can be slow, so it holds the lock only to keep plugs in."""
     with lock:
-        return Fd(above_streams(os.open, path, flags, 0o666))
+        has_closed_streams = not all(map(is_open, (0, 1, 2)))
+    if has_closed_streams:
+        with opening():
+            return Fd(os.open(path, flags, 0o666))
+    number = os.open(path, flags, 0o666)
+    with lock:
+        return Fd(number)
 
 
 def duplicate(number: int) -> Fd:
@@ -127,45 +130,26 @@ def duplicate(number: int) -> Fd:
         return Fd(fcntl.fcntl(number, fcntl.F_DUPFD_CLOEXEC, 3))
 
 
-def pair(first: int, second: int) -> tuple[Fd, Fd]:
-    """Takes over two new descriptors. Hold `lock` from before they were opened."""
-    try:
-        one = Fd(first)
-    except OSError:
-        os.close(second)
-        raise
-    try:
-        return one, Fd(second)
-    except OSError:
-        one.close()
-        raise
-
-
 def pipe(for_any_user: bool) -> tuple[Fd, Fd]:
     """A pipe between children. Those between a child and us come with its launch."""
     ends = ffi.new("int[2]")
-    with lock:
+    with opening():
         checked(lib.ac_open_pipe(ends, for_any_user))
-        return pair(*ends)
+        return Fd(ends[0]), Fd(ends[1])
 
 
 def socket_pair(*, stream: bool = False) -> tuple[Fd, Fd]:
     """Both ends block. Without `stream` it keeps message boundaries."""
     ends = ffi.new("int[2]")
-    with lock:
+    with opening():
         checked(lib.ac_socket_pair(ends, stream))
-        return pair(*ends)
+        return Fd(ends[0]), Fd(ends[1])
 
 
 def pending_signals(numbers: Collection[int]) -> Fd:
     """Readable while one of these blocked signals is pending."""
-    with lock:
+    with opening():
         return Fd(lib.ac_signal_fd(sum(1 << number - 1 for number in numbers)))
-
-
-def timer(period: float) -> Fd:
-    """Readable after each period, of less than a second. Hold `lock`."""
-    return Fd(lib.ac_timer_fd(int(period * 1e9)))
 
 
 def is_open(number: int) -> bool:

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 from .._model.sandbox import Isolation
-from . import environment, fds, procfs
+from . import fds, procfs
 from .native import KEEPER_PATH, lib
 from .sandbox.isolation import available as available_isolation
 
@@ -66,7 +66,7 @@ def features() -> Features:
 
 def _probe(function: Callable[..., int], *arguments: object) -> int | None:
     """None if it was refused."""
-    with fds.lock:
+    with fds.opening():
         found = function(*arguments)
     return None if -found in _REFUSALS else fds.checked(found)
 
@@ -86,6 +86,18 @@ def has_close_range() -> bool:
 
 
 @cache
+def _tether_works() -> bool:
+    return bool(_group() & lib.AC_HAS_TETHER)
+
+
+def has_tether() -> bool:
+    try:
+        return _tether_works()
+    except OSError:  # Descriptors or processes are short, so ask again next time.
+        return True
+
+
+@cache
 def _has_subreaper() -> bool:
     return bool((_probe(lib.ac_probe_child, False) or 0) & lib.AC_HAS_SUBREAPER)
 
@@ -101,12 +113,12 @@ def block_shows_exec() -> bool:
     return bool(_probe(lib.ac_probe_exec, os.fsencode(KEEPER_PATH)))
 
 
-def current_backend(ours: environment.Environment | None = None) -> Backend:
-    """`ours` is this process's environment, if the caller has just read it."""
-    forced = (ours or environment.inherited()).variables.get("AIOCHILD_BACKEND")
+def current_backend() -> Backend:
+    """The one that `AIOCHILD_BACKEND` names, or else the best that works."""
+    forced = os.environ.get("AIOCHILD_BACKEND")
     if not forced:
         for backend in BACKENDS:
-            if _usable.get(backend) or _is_usable(backend):
+            if _is_usable(backend):
                 return backend
         raise OSError(errno.ENOSYS, "This sandbox refuses waitid, so no child could be awaited")
     if forced not in BACKENDS:

@@ -99,7 +99,8 @@ class ForkLauncher(Launcher):
             ours.append(data)
             theirs.append(childs_end)
             try:
-                theirs.append(fds.Fd(os.open(".", os.O_PATH)))
+                with fds.opening():
+                    theirs.append(fds.Fd(os.open(".", os.O_PATH)))
             except PermissionError:  # as after `sudo -u`: the child stays where the server is
                 pass
             attached = [fd.number for fd in theirs]
@@ -169,7 +170,7 @@ class ForkedProcess(RemoteProcess):
     def _lose_parent(self) -> None:
         _fail_if_starting(self)
         if self._holds_family():  # The server's tether has reached only the child's own group.
-            lib.ac_family_signal(self._family, signal.SIGKILL)
+            lib.ac_family_signal(self._family, signal.SIGKILL, lib.AC_REQUEST_SIGNAL)
         super()._lose_parent()
 
     def _is_gone(self) -> bool:

@@ -8,7 +8,7 @@ import os
 import pwd
 from typing import NamedTuple
 
-from .._model.command import Command
+from .._model.command import Command, given_options
 
 
 class Identity(NamedTuple):
@@ -27,7 +27,7 @@ OPTIONS = frozenset({"user", "group", "extra_groups"})
 
 
 def is_wanted(command: Command) -> bool:
-    return not OPTIONS.isdisjoint(command._options)
+    return not OPTIONS.isdisjoint(given_options(command))
 
 
 def needs_lookup(command: Command) -> bool:

@@ -10,13 +10,13 @@ from typing import Any
 
 from .._model.outcome import TreeLimit
 from .._model.status import Usage
-from . import fds, local, procfs, tether
+from . import fds, procfs, spawn, tether
 from .containment import members_of
-from .local import LocalProcess
 from .native import lib
 from .plan import Plan
 from .process import EXITED, STARTING, at_least, read_usage
 from .remote import Delegated, RemoteProcess
+from .spawn import LocalProcess
 
 _BREACHES: dict[int, TreeLimit] = {
     lib.AC_OVER_MEMORY: "memory",
@@ -33,7 +33,7 @@ def start(plan: Plan) -> KeptProcess:
         plan = plan.copy()
         plan.flags = plan.flags & ~lib.AC_CONFIRM | lib.AC_KEPT  # The keeper always confirms.
         plan.hand(keepers_end, lib.AC_CHANNEL)
-        process = KeptProcess(plan, channel, local.start(plan))
+        process = KeptProcess(plan, channel, spawn.start(plan))
     except BaseException:
         channel.close()
         raise

@@ -118,4 +118,4 @@ def _forget() -> None:
 
 
 fds.after_fork.append(_forget)
-fds.dispensers["lanes"] = _give_way
+fds.room_makers.append(_give_way)

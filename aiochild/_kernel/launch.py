@@ -10,8 +10,8 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from .._model.command import Command
-from . import features, identity, keeper, limits, local, sandbox
+from .._model.command import Command, given_options
+from . import features, identity, keeper, limits, sandbox, spawn
 from .plan import STEPS, Plan
 from .process import Process
 
@@ -47,7 +47,7 @@ class Launcher(ABC):
 
 
 def _options_in(command: Command) -> Iterator[str]:
-    for option, value in command._options.items():
+    for option, value in given_options(command).items():
         yield option
         if option in ("limits", "sandbox"):
             default = type(value)()
@@ -63,7 +63,7 @@ class LocalLauncher(Launcher):
     options = ENGINE_OPTIONS.union(STEPS, identity.OPTIONS, limits.OPTIONS, sandbox.OPTIONS)
 
     def launch(self, plan: Plan) -> Process:
-        return keeper.start(plan) if plan.keeper_reason else local.start(plan)
+        return keeper.start(plan) if plan.keeper_reason else spawn.start(plan)
 
 
 LOCAL = LocalLauncher()

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import signal
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from .._model.command import Command
+from .._model.command import Command, given_options
 from .._model.maps import Variables
 from . import environment, fds
 from .identity import Identity
@@ -80,7 +79,7 @@ class Plan:
         # What the keeper would have cleared away, had it not been killed. Each is called until
         # it returns True.
         self.cleanups: tuple[Callable[[], bool], ...] = ()
-        options = command._options
+        options = given_options(command)
         for name, step in STEPS.items():
             if name in options:
                 step(self, options[name])
@@ -88,7 +87,9 @@ class Plan:
             self._set_pwd()
 
     def copy(self) -> Plan:
-        return copy.copy(self)
+        twin = object.__new__(Plan)
+        vars(twin).update(vars(self))
+        return twin
 
     # ---- Records
 
@@ -117,7 +118,7 @@ class Plan:
         self.environment = self.environment.changed(variables)
 
     def _set_pwd(self) -> None:
-        extra = self.command._options.get("extra_env")
+        extra = given_options(self.command).get("extra_env")
         if extra is None or "PWD" not in extra.strings:
             try:
                 directory: str | None = environment.working_directory(self.cwd)
@@ -204,11 +205,6 @@ class Plan:
             if number.isdigit() and len(number) < 10:
                 fds.require_open(os.fsdecode(path), int(number))
                 self.move(int(number), lib.AC_HOLD)
-
-    def capture_output(self) -> None:
-        self.open(b"/dev/null", 0, os.O_RDWR)
-        self.pipe(1)
-        self.pipe(2)
 
     def join_stderr_to_stdout(self) -> None:
         self.move(lib.AC_FROM_STDOUT, 2)

@@ -10,17 +10,18 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
+from .._model.backoff import Backoff
 from .._model.outcome import Loss, TreeLimit
 from .._model.sandbox import Action, Denial
 from .._model.status import ExitStatus, Usage
 from . import fds, procfs
 from .failure import Culprit, explain
+from .native import lib
 from .plan import Plan, Report
 
-KILL_PATIENCE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
+TIME_TO_DIE = 0.9  # how long SIGKILL gets, before a process counts as unkillable
 MOST_DENIALS = 100
 
 
@@ -41,12 +42,8 @@ class Containment(ABC):
     """All that gets stopped with a child. Its methods need `fds.lock`."""
 
     @abstractmethod
-    def signal(self, number: int) -> None:
-        """Raises `OSError` if we are not allowed to."""
-
-    @abstractmethod
-    def signal_leader(self, number: int) -> None:
-        """Signals the child alone. Once the child has exited, does nothing."""
+    def signal(self, number: int, whom: int) -> None:
+        """`whom` is an `AC_REQUEST_SIGNAL`. Raises `OSError` if we are not allowed to."""
 
     @abstractmethod
     def is_empty(self) -> bool:
@@ -64,7 +61,7 @@ class Process(ABC):
     poll and signal.
     """
 
-    first_look = 0.0  # If set, it needs one `poll` after this many seconds, news or no news.
+    poll_after = 0.0  # If set, it needs one `poll` after this many seconds, news or no news.
     # True if the child's keeper turns signals into SIGKILL until the exec. The keeper learns of
     # the exec before we do.
     parent_guards_start = False
@@ -115,13 +112,17 @@ class Process(ABC):
 
     def signal(self, number: int) -> None:
         """Signals all that is contained. It is harmless after the end, and in a forked copy."""
-        self._send(self.containment.signal, number)
+        self._send(number, lib.AC_REQUEST_SIGNAL)
 
     def signal_leader(self, number: int) -> None:
-        """As `signal`, but for the child alone, whatever the containment or the backend."""
-        self._send(self.containment.signal_leader, number)
+        """As `signal`, but for the child alone. What it leaves behind stays contained."""
+        self._send(number, lib.AC_REQUEST_SIGNAL_LEADER)
 
-    def _send(self, send: Callable[[int], None], number: int) -> None:
+    def signal_the_rest(self, number: int) -> None:
+        """As `signal`, but for all except the child."""
+        self._send(number, lib.AC_REQUEST_SIGNAL_THE_REST)
+
+    def _send(self, number: int, whom: int) -> None:
         if self.owner != os.getpid():
             return
         with fds.lock:
@@ -131,7 +132,7 @@ class Process(ABC):
                 # Before Linux 5.16, a core dump takes with it all who share the memory.
                 number = number and signal.SIGKILL
             if self.state < EMPTY:
-                send(number)
+                self.containment.signal(number, whom)
 
     def members(self) -> list[int]:
         """The pids of all that is contained and alive, as far as /proc shows."""
@@ -173,7 +174,7 @@ class Process(ABC):
             if pipe is not None:
                 pipe.close()
         self.kill()
-        if self.wait_blocking(KILL_PATIENCE):
+        if self.wait_blocking(TIME_TO_DIE):
             self.close()
         else:
             self.reap_in_background()
@@ -181,7 +182,7 @@ class Process(ABC):
     def wait_blocking(self, timeout: float | None) -> bool:
         """For when no loop can do it. Returns whether nothing is left."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        pause = 0.0001
+        pauses = Backoff(0.0001, 1.0)
         while True:
             news = self.poll()
             if self.state >= EMPTY:
@@ -190,8 +191,7 @@ class Process(ABC):
             if left <= 0:
                 return False
             if not news:  # Readiness is only a hint, and a group has no event at all.
-                time.sleep(min(pause, left))
-                pause = min(pause * 2, 1.0)
+                time.sleep(min(pauses.next(), left))
             if numbers := [number for number in self.waits_on() if number >= 0]:
                 waiting = select.poll()
                 for number in numbers:
@@ -201,14 +201,14 @@ class Process(ABC):
     def reap_in_background(self) -> None:
         """For a process that SIGKILL has not ended, or that is meant to run on."""
 
-        def outwait() -> None:
+        def reap() -> None:
             self.wait_blocking(None)
             self.close()
 
         if sys.is_finalizing():  # Python 3.11 would wait for ever for the thread to start.
             return
         try:
-            threading.Thread(target=outwait, name="aiochild-reaper", daemon=True).start()
+            threading.Thread(target=reap, name="aiochild-reaper", daemon=True).start()
         except RuntimeError:
             pass  # No free thread, or the interpreter is ending: init will reap it after us.
 

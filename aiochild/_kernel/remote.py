@@ -42,16 +42,13 @@ class Delegated(Containment):
         self._wake_parent = wake_parent
         self._members = members
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, whom: int) -> None:
         if number and self.is_listening and not self._was_killed:
-            self.request(lib.AC_REQUEST_SIGNAL, number)
-            self._was_killed = number == signal.SIGKILL  # One is enough: the parent repeats it.
+            self.request(whom, number)
+            # One SIGKILL for all is enough, since the parent repeats it.
+            self._was_killed = (number, whom) == (signal.SIGKILL, lib.AC_REQUEST_SIGNAL)
         elif number:
             self._wake_parent()
-
-    def signal_leader(self, number: int) -> None:
-        if number and not self._was_killed:
-            self.request(lib.AC_REQUEST_SIGNAL_LEADER, number)
 
     def request(self, kind: int, value: int = 0) -> None:
         """Sends a `struct ac_request`, unless the parent is gone. It needs `fds.lock`."""
@@ -87,7 +84,7 @@ class RemoteProcess(Process):
         return () if self.pidfd is None or self._child_is_dead() else (self.pidfd.number,)
 
     def poll(self) -> bool:
-        with fds.lock:
+        with fds.opening():  # A message may bring a descriptor.
             news = self._listen()
             if self.state is EXITED and self.containment.is_empty() and self._is_gone():
                 self.state, news = EMPTY if self.failure is None else FAILED, True
@@ -107,7 +104,7 @@ class RemoteProcess(Process):
                 return news
             news = True
             if size > 0:
-                attached = None if number[0] < 0 else fds.Fd(number[0], precious=True)
+                attached = None if number[0] < 0 else fds.Fd(number[0])
                 self._receive(ffi.buffer(packet, size)[:], attached)
             else:
                 self._lose_parent()
@@ -182,7 +179,9 @@ def open_pipes(plan: Plan) -> tuple[list[fds.Fd | None], list[fds.Fd]]:
         return [None] * 3, []
     block = blocks.Block(plan)
     try:
-        if (result := lib.ac_open_pipes(block.memory)) < 0:
+        with fds.opening():
+            result = lib.ac_open_pipes(block.memory)
+        if result < 0:
             lib.ac_close_pipes(block.memory, True)
             fds.checked(result)
         childs = list(block.memory.childs_ends)

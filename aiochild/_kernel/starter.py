@@ -226,7 +226,8 @@ class LineProcess(keeper.UnderKeeper):
 
 def _sealed_file(name: str, content: bytes) -> fds.Fd:
     """A file in memory that nobody can change. It needs `fds.lock`."""
-    file = fds.Fd(fds.above_streams(lib.ac_memory_file, name.encode()))
+    with fds.opening():
+        file = fds.Fd(lib.ac_memory_file(name.encode()))
     try:
         with open(file.number, "wb", closefd=False) as writer:
             writer.write(content)

@@ -6,9 +6,9 @@ Three things do, since none reaches everything:
 - A tether has the kernel kill the child's process group. native/child/tether.c says how. It is
   nearly free, but it takes two descriptors, misses the other groups of the child's session, and
   reaches another user's processes only if we are the machine's real root.
-- The watchdog, a helper process, kills whole families. It takes two descriptors however many
-  children it watches, but it is slow to start. So it is enlisted only for a child that lacks a
-  tether which can reach it, or that has run for a while. It ends with the last of those.
+- The watchdog, a helper process, kills whole families. It takes the same few descriptors however
+  many children it watches, but it is slow to start. So it is enlisted only for a child that lacks
+  a tether which can reach it, or that has run for a while. It ends with the last of those.
 
 Everything here needs `fds.lock`.
 """
@@ -16,13 +16,13 @@ Everything here needs `fds.lock`.
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 
 from .._model.command import Command
-from . import fds
+from . import fds, features
 from .native import lib, pack
 from .plan import Plan
 from .process import Process
@@ -60,9 +60,11 @@ class Watchdog:
 
     def reap_dismissed(self) -> None:
         """Waits the moment that a killed watchdog takes to end. Do not hold `fds.lock`."""
-        with suppress(IndexError):
-            while True:
-                self._dismissed.pop().abandon()
+        if self._dismissed:
+            with fds.lock:
+                dismissed, self._dismissed = self._dismissed, []
+            for process in dismissed:
+                process.abandon()
 
     def _tell(self, tether: Tether, is_released: bool = False) -> bool:
         """False if the watchdog was killed, or is so far behind that it must be replaced."""
@@ -164,13 +166,20 @@ def _forget() -> None:
 
 
 fds.after_fork.append(_forget)
-fds.dispensers["tethers"] = give_one_up
+fds.room_makers.insert(0, give_one_up)  # before the lanes, since the watchdog takes their place
 
 
-def reaches_other_users() -> bool:
-    """Root in a user namespace may signal them, but its tethers may not."""
+def can_reach(uid: int | None) -> bool:
+    """Whether a tether would kill a child that changes to this user, or to none.
+
+    Root in a user namespace may signal other users, but its tethers may not.
+    """
+    if not features.has_tether():
+        return False
+    if uid is None or uid == os.geteuid():
+        return True
     try:
-        with open("/proc/self/uid_map", "rb") as file:
+        with fds.opening(), open("/proc/self/uid_map", "rb") as file:
             return os.geteuid() == 0 and file.read().split() == [b"0", b"0", b"4294967295"]
     except OSError:  # There is no /proc, or this kernel has no user namespaces.
         return os.geteuid() == 0
@@ -180,7 +189,9 @@ class _ThreadTether:
     def __init__(self) -> None:
         self.processes: weakref.WeakSet[Process] = weakref.WeakSet()
 
-    def __del__(self) -> None:
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if is_finalizing():  # Modules may be gone, and our exit kills the children anyway.
+            return
         for process in list(self.processes):
             process.kill()
 

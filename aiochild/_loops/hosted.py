@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from .._kernel import epoll, fds
+from .._kernel import fds, syscalls
 from .interface import Callback
 from .reactor import Owner, Reactor, Resident
 
@@ -20,7 +20,6 @@ class HostedReactor(Reactor):
         super().__init__()
         self.native = native
         self._set: fds.Fd | None = None
-        self._ready = epoll.ready_array()
 
     @abstractmethod
     def _attach(self, fd: int) -> None:
@@ -32,14 +31,14 @@ class HostedReactor(Reactor):
     def watch(self, fd: int, callback: Callback, owner: Owner, write: bool = False) -> None:
         if self.has_ended:
             return
-        if (error := epoll.add((self._set or self._open()).number, fd, write)) < 0:
+        if (error := syscalls.epoll_add(self._set or self._open(), fd, write)) < 0:
             self._close_if_idle()
             fds.checked(error)
         self._watches[fd] = callback, owner
 
     def unwatch(self, fd: int) -> None:
         if self._watches.pop(fd, None) is not None and self._set is not None:
-            epoll.remove(self._set.number, fd)
+            syscalls.epoll_remove(self._set, fd)
             if not self._residents:
                 self._close_if_idle()
 
@@ -48,7 +47,7 @@ class HostedReactor(Reactor):
         self._close_if_idle()
 
     def _open(self) -> fds.Fd:
-        created = fds.with_room(epoll.create)
+        created = fds.with_room(syscalls.epoll_create)
         try:
             self._attach(created.number)
         except BaseException:
@@ -65,8 +64,7 @@ class HostedReactor(Reactor):
                 closing.close()
 
     def _poll(self) -> Iterable[int]:
-        count = 0 if self._set is None else epoll.poll(self._set.number, self._ready)
-        return epoll.listed(self._ready, count)
+        return [] if self._set is None else syscalls.epoll_ready(self._set)
 
     def end(self) -> None:
         try:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from .._kernel.signals import same_action
+from .._kernel.syscalls import same_action
 
 
 class Interrupts:

@@ -34,7 +34,7 @@ def is_one_too_many(newest: fds.Fd) -> bool:
 
 
 def accept(listener: fds.Fd) -> fds.Fd:
-    with borrowed(listener) as borrower, fds.lock:
+    with borrowed(listener) as borrower, fds.opening():
         accepted = fds.Fd(borrower._accept()[0])  # type: ignore[attr-defined]
     os.set_blocking(accepted.number, False)
     return accepted
@@ -42,7 +42,7 @@ def accept(listener: fds.Fd) -> fds.Fd:
 
 async def connect(loop: Reactor, address: Address, port: int) -> fds.Fd:
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    with fds.lock:
+    with fds.opening():
         fd = fds.Fd(_socket.socket(family, sockets.NON_BLOCKING).detach())
     with fd:
         if is_one_too_many(fd):

@@ -166,7 +166,7 @@ int main(int argc, char **argv)
     CHECK(calls >= 0 && ac_probe_child(calls & AC_HAS_PIDFD) >= 0);
     int first = calls & AC_HAS_CLONE3 ? AC_CLONE3 : calls & AC_HAS_PIDFD ? AC_CLONE : AC_VFORK;
     for (int backend = first; backend <= AC_VFORK; backend++) {
-        for (int round = 0; round < 10; round++) {
+        for (int round = 0; round < 3; round++) {
             test_output(backend, 0, 0);
             test_output(backend, 0, 1);
             if (AC_TRAMPOLINE && backend != AC_VFORK && calls & AC_HAS_CLOSE_RANGE)

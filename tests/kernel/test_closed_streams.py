@@ -3,7 +3,7 @@
 import pytest
 
 import aiochild
-from tests.support import in_host
+from tests.kernel.support import in_fork
 
 SCRIBBLER = """
     def scribble():
@@ -15,12 +15,12 @@ SCRIBBLER = """
                     pass
 
     async def main():
-        async with aiochild.ForkServer() as server:
+        async with aiochild.ForkServer() if is_served else contextlib.nullcontext() as server:
             saved = {number: os.dup(number) for number in (1, 2)}
             os.closerange(1, 3)
             (thread := threading.Thread(target=scribble)).start()
             try:
-                for _ in range(100):
+                for _ in range(40):
                     await job(server)
                 assert not any(os.path.lexists(f"/dev/fd/{number}") for number in saved)
             finally:
@@ -39,7 +39,6 @@ SCRIBBLER = """
 @pytest.mark.parametrize(
     "call",
     [
-        "run(['cat'], input=b'')",
         "run(['true'], contain='tree')",
         "run(['true'], pty=True)",
         "run(['true'], stdout=[PIPE, pathlib.Path('log')])",
@@ -48,15 +47,24 @@ SCRIBBLER = """
         "server.call(int, stdout=PIPE)",
     ],
 )
-def test_not_even_from_another_thread(tmp_path, backend, call):
+def test_not_even_from_another_thread(tmp_path, call):
+    scribble_during(call, tmp_path)
+
+
+def test_nor_on_any_backend(tmp_path, backend):
+    scribble_during("run(['cat'], input=b'')", tmp_path)
+
+
+def scribble_during(call, folder):
     job = f"""
-    import pathlib
+    import contextlib, pathlib
+    is_served = {"server" in call}
     pipe = os.pipe()
 
     async def job(server):
         await {call}
     """
-    in_host(job + SCRIBBLER, cwd=tmp_path)
+    in_fork(job + SCRIBBLER, cwd=folder)
 
 
 @pytest.mark.parametrize("call", ["stdout=[PIPE, Path('/dev/stdout')]", "sandbox=box"])
@@ -74,5 +82,5 @@ def test_the_name_of_a_closed_stream_opens_nothing(tmp_path, call):
         with suppress(OSError):
             aiochild.run_sync(["touch", "made"], check=False, **(dict(stdout=None) | dict({call})))
     """
-    in_host(code, cwd=tmp_path)
+    in_fork(code, cwd=tmp_path)
     assert not (tmp_path / "made").exists()

@@ -9,20 +9,21 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run, shell, spawn
-from tests.support import eventually, in_host, needs_root, python
+from tests.kernel.support import in_fork
+from tests.support import eventually, needs_root, on_one_loop, python
 from tests.support.processes import is_alive, stat
 
-pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("backend")]
-one_loop = pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)
+pytestmark = on_one_loop
 
 
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("tied", [True, False])
 def test_a_daemon_gets_its_linger_on_a_kernel_without_group_signals(tied):
-    in_host(f"""
+    in_fork(f"""
         from tests.support import seccomp
         seccomp.like_linux_6_1()
         async def main():
-            script = "(sleep 0.1; exec setsid sleep 60) >/dev/null 2>&1 & echo $!"
+            script = "(sleep 0.02; exec setsid sleep 60) >/dev/null 2>&1 & echo $!"
             result = await run(shell(script), linger=60, die_with_parent={tied})
             assert is_alive(daemon := int(result.stdout)) and result.leftovers == ()
             os.kill(daemon, signal.SIGKILL)
@@ -34,7 +35,7 @@ def test_a_daemon_gets_its_linger_on_a_kernel_without_group_signals(tied):
     """)
 
 
-@one_loop
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("contain", ["group", "tree"])
 async def test_leftovers_name_what_had_to_be_stopped(contain):
     script = (
@@ -45,6 +46,7 @@ async def test_leftovers_name_what_had_to_be_stopped(contain):
     assert (await run(shell("sleep 0.02 &"), linger=60, contain=contain)).leftovers == ()
 
 
+@pytest.mark.usefixtures("backend")
 def test_a_signal_to_the_hosts_group_misses_a_child_that_is_on_its_way_out_of_it(tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
     code = f"""
@@ -58,7 +60,7 @@ def test_a_signal_to_the_hosts_group_misses_a_child_that_is_on_its_way_out_of_it
             print((await running).stdout.decode())
         go(main)
     """
-    assert in_host(code, process_group=0) == "unharmed\n"
+    assert in_fork(code) == "unharmed\n"
 
 
 @needs_root
@@ -69,10 +71,9 @@ def test_a_child_in_a_session_of_its_own_stays_as_nice_as_the_host():
         os.nice(7)
         print(aiochild.run_sync(["cat", "/proc/self/autogroup"], pty=True, text=True).stdout)
     """
-    assert in_host(code).split()[-2:] == ["nice", "7"]
+    assert in_fork(code).split()[-2:] == ["nice", "7"]
 
 
-@one_loop
 async def test_returncode_neither_waits_for_a_stopped_keeper_nor_is_stale(backend):
     async with spawn(shell("read go; exit 3"), contain="tree", stdin=PIPE) as child:
         os.kill(keeper := int(stat(child.pid)[1]), signal.SIGSTOP)
@@ -92,13 +93,13 @@ def test_no_file_is_written_to_start_a_keeper():
         import resource
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
         env = {f"V{n}": "x" * 100_000 for n in range(5)}
-        print(len(aiochild.run_sync(["/usr/bin/env"], contain="tree", env=env).stdout))
+        assert len(aiochild.run_sync(["/usr/bin/env"], contain="tree", env=env).stdout) == 500_020
     """
-    assert in_host(code) == f"{5 * 100_004}\n"
+    in_fork(code)
 
 
 def test_a_kernel_whose_group_signal_only_seems_to_work():
-    in_host("""
+    in_fork("""
         from tests.support import seccomp
         seccomp.refuse("pidfd_send_signal", 3, where=(3, 4))  # ESRCH, as after a leader's reap
         assert not aiochild.features().group_signal
@@ -107,9 +108,9 @@ def test_a_kernel_whose_group_signal_only_seems_to_work():
     """)
 
 
+@pytest.mark.usefixtures("backend")
 @needs_root
-@one_loop
-async def test_a_change_of_user_copies_none_of_the_hosts_memory():
+def test_a_change_of_user_copies_none_of_the_hosts_memory():
     code = """
         import resource
         ballast = bytearray(b"x") * 2**24
@@ -119,11 +120,10 @@ async def test_a_change_of_user_copies_none_of_the_hosts_memory():
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
         import ctypes; assert ctypes.CDLL(None).prctl(3) == 1  # still dumpable
     """
-    assert int(in_host(code)) < 7
+    assert int(in_fork(code)) < 7
 
 
 @needs_root
-@one_loop
 @pytest.mark.parametrize("contain", ["group", "tree"])
 async def test_another_user_can_open_the_streams_that_we_made(contain, tmp_path):
     options = {"user": "nobody", "contain": contain, "cwd": "/"}
@@ -137,7 +137,6 @@ async def test_another_user_can_open_the_streams_that_we_made(contain, tmp_path)
         assert os.fstat(file.fileno()).st_uid == 0
 
 
-@one_loop
 async def test_pwd_follows_cwd_unless_the_caller_set_it(tmp_path, monkeypatch):
     async def pwd(**options):
         return (await run(["/usr/bin/printenv", "PWD"], text=True, check=False, **options)).stdout
@@ -150,7 +149,6 @@ async def test_pwd_follows_cwd_unless_the_caller_set_it(tmp_path, monkeypatch):
     assert await pwd(cwd="/usr", env={}) == await pwd(cwd="/usr", extra_env={"PWD": None}) == ""
 
 
-@one_loop
 async def test_a_command_that_is_run_again_sees_the_environment_as_it_is_then(monkeypatch):
     command = aiochild.Command(python("import os; print(os.environ['NOW'])"), extra_env={"A": "1"})
     for value in ("first", "second"):
@@ -158,7 +156,6 @@ async def test_a_command_that_is_run_again_sees_the_environment_as_it_is_then(mo
         assert (await run(command, text=True)).stdout == f"{value}\n"
 
 
-@one_loop
 async def test_an_env_that_resembles_the_last_one_is_not_taken_for_it():
     async def shown(env):
         return (await run(["/usr/bin/env"], env=env, text=True)).stdout.split()

@@ -9,7 +9,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ChildTimeout, run, shell, spawn
-from tests.kernel.test_native import needs
+from tests.kernel.support import in_fork, needs
 from tests.support import eventually, host_argv, in_host, on_each_backend, on_time, own_namespace
 from tests.support import python as bare_python
 from tests.support.processes import is_alive, stat
@@ -125,10 +125,19 @@ async def test_each_process_gets_a_signal_once(options):
         assert await child.stdout.read() == b"1111"
 
 
+@by_each_route
+async def test_a_service_that_is_told_first_does_not_leave_a_daemon(options, tmp_path):
+    script = "setsid sh -c 'echo $$ >pid; exec sleep 60' & wait"
+    async with aiochild.supervise(bash(script, cwd=tmp_path, **options)):
+        await eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+    assert not is_alive((tmp_path / "pid").read_text())
+
+
 def test_a_child_that_shares_our_terminal_owns_what_it_starts():
     code = f"""
         import fcntl, termios
         ours, theirs = os.openpty()
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         fcntl.ioctl(theirs, termios.TIOCSCTTY, 0)
         async def main():
             script = "(sleep 60 & echo $!); (setsid {SAY} &); sleep 60; :"
@@ -140,9 +149,8 @@ def test_a_child_that_shares_our_terminal_owns_what_it_starts():
             assert not is_alive(orphan) and is_alive(daemon)
             os.kill(daemon, signal.SIGKILL)
         go(main)
-        os._exit(0)
     """
-    in_host(code, start_new_session=True)
+    in_fork(code)
 
 
 @pytest.mark.parametrize("kernel", ["pass", "seccomp.like_linux_6_1()", "seccomp.without_pidfds()"])

@@ -6,6 +6,7 @@ import os
 import pytest
 
 import aiochild
+from tests.kernel.support import in_fork
 from tests.support import in_host
 
 EXERCISE = """
@@ -17,11 +18,11 @@ EXERCISE = """
                 result = await run(script, input="a", contain=contain, check=False)
                 assert (result.returncode, result.stdout) == (3, b"a0\\n1\\n2\\n"), result
                 script = shell("sleep 60 & echo $!")
-                result = await run(script, linger=0.05, grace=0.5, contain=contain)
+                result = await run(script, linger=0.01, grace=0.5, contain=contain)
                 assert result.truncated and not is_alive(int(result.stdout))
                 late, missing = aiochild.ChildTimeout, FileNotFoundError
                 for argv, kind in ((["sleep", "60"], late), (["/no"], missing)):
-                    try: await run(argv, timeout=0.3, contain=contain)
+                    try: await run(argv, timeout=0.05 if kind is late else 60, contain=contain)
                     except kind: pass
                     else: raise AssertionError(kind)
             script = "exec 4>&1; echo $(setsid sh -c 'echo $$; exec sleep 60 >&4' &)"
@@ -39,21 +40,24 @@ def unforced(monkeypatch):
         pytest.skip("this machine is itself a sandbox")
 
 
-@pytest.mark.parametrize("when", ["", "asyncio.run(run(['true']))"], ids=["first", "after a spawn"])
 @pytest.mark.parametrize(
-    ("sandbox", "backend"),
-    [("like_docker", "clone"), ("without_pidfds", "vfork"), ("like_linux_6_1", "clone3")],
+    ("sandbox", "backend", "is_first"),
+    [
+        ("like_docker", "clone", True),
+        ("like_docker", "clone", False),
+        ("without_pidfds", "vfork", True),
+        ("without_pidfds", "vfork", False),
+        ("like_linux_6_1", "clone3", True),
+    ],
 )
-def test_the_same_results_in_a_sandbox(sandbox, backend, when, loop_name):
-    if when and sandbox == "like_linux_6_1":
-        pytest.skip("a kernel does not change under a process")
+def test_the_same_results_in_a_sandbox(sandbox, backend, is_first):
     code = f"""
         from tests.support import seccomp
-        {when}
+        if not {is_first}: asyncio.run(run(['true']))
         seccomp.{sandbox}()
         aiochild.reserve_descriptors()
     """
-    assert in_host(code + EXERCISE, loop_name) == backend + "\n"
+    assert (in_host if is_first else in_fork)(code + EXERCISE) == backend + "\n"
 
 
 def test_a_kernel_that_rejects_clone_pidfd():
@@ -77,7 +81,7 @@ def test_a_forced_backend_is_never_silently_replaced():
 
 
 def test_a_shortage_is_an_error_and_not_a_reason_to_fall_back():
-    shown = in_host(f"""
+    shown = in_fork(f"""
         from tests.support import seccomp
         asyncio.run(run(["true"]))
         seccomp.refuse("clone3", {errno.ENOMEM})
@@ -114,8 +118,8 @@ AS_ROOT = {"user": 54321, "group": 54321}
         ("prctl", (0, 1), {}, None),
         ("dup3", None, {}, "cannot set up descriptor"),
         ("openat", (3, 0o666), {}, "cannot open the file for stdin"),
-        ("setpgid", None, {}, "process group"),
-        ("setsid", None, {"pty": True}, "session"),
+        ("setpgid", None, TREE, "process group"),
+        ("setsid", None, {}, "session"),
         ("ioctl", (1, 0x540E), {"pty": True}, "controlling terminal"),
         ("chdir", None, {"cwd": "/"}, "working directory"),
         ("getpriority", (0, 0), {"nice": 1}, "nice"),
@@ -136,7 +140,7 @@ AS_ROOT = {"user": 54321, "group": 54321}
     ids=lambda value: value if isinstance(value, str) and value.isidentifier() else "",
 )
 def test_each_system_call_can_fail(call, where, options, words):
-    shown = in_host(
+    shown = (in_host if "probe_first" in options else in_fork)(
         f"""
         from tests.support import seccomp
         options = {options!r}
@@ -152,7 +156,6 @@ def test_each_system_call_can_fail(call, where, options, words):
             assert {call!r} == "waitid" or not children()
             sys.stdout.flush(); os._exit(0)
         go(main)
-        """,
-        start_new_session=True,
+        """
     )
     assert shown == "ran\n" if words is None else words in shown, shown

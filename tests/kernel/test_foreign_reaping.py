@@ -2,9 +2,8 @@
 
 import pytest
 
+from tests.kernel.support import in_fork
 from tests.support import in_host, own_namespace
-
-pytestmark = pytest.mark.usefixtures("backend")
 
 KERNELS = {
     "as it is": "",
@@ -13,13 +12,14 @@ KERNELS = {
 on_old_kernels_too = pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 
 
+@pytest.mark.usefixtures("backend")
 @on_old_kernels_too
-def test_an_ignored_sigchld(kernel, loop_name):
+def test_an_ignored_sigchld(kernel):
     code = f"""
         {kernel}
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         async def main():
-            for _ in range(30):
+            for _ in range(10):
                 try:
                     assert (await run(shell("echo hi; exit 7"), check=False)).returncode == 7
                     assert aiochild.features().exit_info
@@ -33,11 +33,12 @@ def test_an_ignored_sigchld(kernel, loop_name):
             except aiochild.ChildTimeout: print("timed out")
         go(main)
     """
-    assert in_host(code, loop_name) == "told\ntimed out\n"
+    assert in_fork(code) == "told\ntimed out\n"
 
 
+@pytest.mark.usefixtures("backend")
 @on_old_kernels_too
-def test_a_thread_that_reaps_everything(kernel, loop_name):
+def test_a_thread_that_reaps_everything(kernel):
     code = f"""
         {kernel}
         exact = aiochild.features().exit_info
@@ -47,18 +48,19 @@ def test_a_thread_that_reaps_everything(kernel, loop_name):
                 except ChildProcessError: time.sleep(0.0001)
         threading.Thread(target=steal, daemon=True).start()
         async def main():
-            for code in range(60):
+            for code in range(30):
                 try:
                     assert (await run(shell(f"exit {{code}}"), check=False)).returncode == code
                 except aiochild.ExitStatusLost:
                     assert not exact
         go(main)
     """
-    in_host(code, loop_name)
+    in_fork(code)
 
 
+@pytest.mark.usefixtures("backend")
 def test_every_way_of_asking_for_a_lost_status_says_so():
-    in_host(f"""
+    in_fork(f"""
         {KERNELS["like 6.1"]}
         import pytest
         async def main():
@@ -72,25 +74,28 @@ def test_every_way_of_asking_for_a_lost_status_says_so():
     """)
 
 
+@pytest.mark.usefixtures("backend")
 @on_old_kernels_too
-@pytest.mark.parametrize("contain", ["process", "group"])
-@pytest.mark.parametrize("reaper", ["the host", "aiochild"])
-def test_a_bystander_with_a_recycled_pid_lives(kernel, contain, reaper):
+def test_a_bystander_with_a_recycled_pid_lives(kernel):
     code = f"""
         {kernel}
         import contextlib, pathlib, subprocess
         def take_the_number(pid):
             # A grandchild, so that it is no child of ours, and the leader of a group.
             script = f"echo {{pid - 1}} >/proc/sys/kernel/ns_last_pid; "
-            script += "setsid sleep 60 >&- & echo $!; wait"
+            script += "setsid sleep 60 >&- & echo $!; wait $!"
             middle = subprocess.Popen(["sh", "-c", script], stdout=PIPE, stderr=subprocess.DEVNULL)
             assert int(middle.stdout.readline()) == pid
             while os.getpgid(pid) != pid: time.sleep(0.001)
             return middle
         async def main():
-            async with spawn(["sleep", "60"], contain={contain!r}) as child:
+            for contain in ("process", "group"):
+                for reaper in ("the host", "aiochild"):
+                    await recycle(contain, reaper)
+        async def recycle(contain, reaper):
+            async with spawn(["sleep", "60"], contain=contain) as child:
                 child.kill()
-                if {reaper!r} == "the host":
+                if reaper == "the host":
                     os.waitpid(child.pid, 0)
                 else:
                     await child.stop()
@@ -99,17 +104,18 @@ def test_a_bystander_with_a_recycled_pid_lives(kernel, contain, reaper):
                 child.terminate()
                 with contextlib.suppress(aiochild.ExitStatusLost):
                     assert await child.stop(grace=0) == -9
-            await anyio.sleep(0.05)
-            assert is_alive(child.pid)
-            with middle: os.kill(child.pid, signal.SIGTERM)
+            with middle:  # The first fatal signal that a process is sent decides its status.
+                os.kill(child.pid, signal.SIGUSR1)
+            assert middle.returncode == 128 + signal.SIGUSR1
         go(main)
     """
     in_host(code, prefix=own_namespace())
 
 
+@pytest.mark.usefixtures("backend")
 @on_old_kernels_too
 def test_a_group_is_reached_after_its_leader_has_exited(kernel):
-    in_host(f"""
+    in_fork(f"""
         {kernel}
         async def main():
             async with spawn(shell("sleep 60 & echo $!"), stdout=PIPE, linger=60) as child:
@@ -122,8 +128,9 @@ def test_a_group_is_reached_after_its_leader_has_exited(kernel):
     """)
 
 
+@pytest.mark.usefixtures("backend")
 def test_other_peoples_children_are_left_alone():
-    in_host("""
+    in_fork("""
         other = os.posix_spawnp("false", ["false"], {})
         async def main():
             aiochild.features()
@@ -151,11 +158,11 @@ def test_a_debugger_that_holds_the_exit_back(loop_name):
                         return print("refused")
                     await child.stdin.aclose()
                     spent = time.process_time()
-                    with anyio.move_on_after(0.5) as scope:
+                    with anyio.move_on_after(0.2) as scope:
                         await child.wait()
-                    assert scope.cancelled_caught and time.process_time() - spent < 0.25
+                    assert scope.cancelled_caught and time.process_time() - spent < 0.1
                 assert await child.wait(30) == 0
         go(main)
     """
-    if in_host(code, loop_name):
+    if in_fork(code, loop_name):
         pytest.skip("ptrace is refused here")

@@ -9,14 +9,15 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, shell, spawn
-from tests.support import eventually, host_argv, in_host, needs_root, on_one_loop
+from tests.kernel.support import in_fork
+from tests.support import eventually, host_argv, needs_root, on_one_loop
 from tests.support.processes import children, children_of, is_alive, stat, wait_until
 
 pytestmark = on_one_loop
 
 SAY = "sh -c 'echo $$; exec sleep 60'"
 # So that a test need not wait a second for it.
-PROMPT_WATCHDOG = "import aiochild._kernel.local as spawning; spawning._WATCHED_AFTER = 0.01"
+PROMPT_WATCHDOG = "import aiochild._kernel.spawn as spawning; spawning._WATCHED_AFTER = 0.01"
 
 
 @contextmanager
@@ -29,7 +30,6 @@ def host(code, **options):
             process.kill()
 
 
-@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "os.execvp('sleep', ['sleep', '60'])"])
 def test_a_process_in_another_group_dies_with_the_host(end):
     code = f"""
@@ -46,8 +46,9 @@ def test_a_process_in_another_group_dies_with_the_host(end):
         assert wait_until(lambda: not is_alive(escaper))
 
 
+@pytest.mark.usefixtures("backend")
 def test_the_watchdog_ends_with_the_last_child_and_spares_daemons():
-    in_host(f"""
+    in_fork(f"""
         {PROMPT_WATCHDOG}
         from tests.support import eventually
         from tests.support.leaks import descriptors
@@ -98,7 +99,7 @@ def test_300_runs_fit_in_1024_descriptors_and_all_die_with_the_host(nothing_leak
                 assert not any(call.done() for call in calls)
             print(flush=True)
             await asyncio.sleep(60)
-        import aiochild._kernel.local as spawning; spawning._WATCHED_AFTER = 60  # not by age
+        import aiochild._kernel.spawn as spawning; spawning._WATCHED_AFTER = 60  # not by age
         go(main)
     """
     with host(code) as process:

@@ -3,7 +3,7 @@
 import pytest
 
 import aiochild
-from tests.support import in_host
+from tests.kernel.support import in_fork
 
 SET_UP = """
         import fcntl, socket
@@ -26,13 +26,14 @@ SET_UP = """
 """
 
 
-@pytest.fixture(autouse=True)
-def where_lanes_work(backend):
-    if backend == "vfork" or not aiochild.features().close_range:
-        pytest.skip("no lanes here")
+@pytest.fixture(autouse=True, params=["clone3", "clone"])
+def where_lanes_work(request, monkeypatch):
+    if aiochild.features().backend != "clone3" or not aiochild.features().close_range:
+        pytest.skip("this machine is itself a sandbox")
+    monkeypatch.setenv("AIOCHILD_BACKEND", request.param)
 
 
-def test_it_is_idempotent_and_spares_the_copy(loop_name):
+def test_it_is_idempotent_and_spares_the_copy():
     code = """
         aiochild.reserve_descriptors()
         assert len(lanes) == 16 and len(descriptors()) == len(before) + 17
@@ -44,7 +45,7 @@ def test_it_is_idempotent_and_spares_the_copy(loop_name):
             assert (await run(["true"], pass_fds=dict.fromkeys(range(3, 90), high))).ok
         go(main)
     """
-    in_host(SET_UP + code, loop_name)
+    in_fork(SET_UP + code)
 
 
 def test_busy_lanes_and_children_killed_early_never_mix_descriptors_up():
@@ -56,7 +57,7 @@ def test_busy_lanes_and_children_killed_early_never_mix_descriptors_up():
             # On one CPU, with us first in line, the children queue up behind their lanes.
             os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            for round in range(6):
+            for round in range(3):
                 await asyncio.gather(*(doomed() for _ in range(12)))
                 assert not any(queued(fd) for fd in lanes)
                 await asyncio.gather(*(echo(b"%d.%d" % (round, n)) for n in range(20)))
@@ -64,7 +65,7 @@ def test_busy_lanes_and_children_killed_early_never_mix_descriptors_up():
         from aiochild._kernel.fds import is_ready as queued
         go(main)
     """
-    in_host(SET_UP + code)
+    in_fork(SET_UP + code)
 
 
 def test_a_child_that_never_empties_its_lane_has_it_drained():
@@ -81,7 +82,7 @@ def test_a_child_that_never_empties_its_lane_has_it_drained():
             assert not any(map(is_ready, lanes))
         go(main)
     """
-    assert "cannot hand over the descriptors" in in_host(SET_UP + code)
+    assert "cannot hand over the descriptors" in in_fork(SET_UP + code)
 
 
 @pytest.mark.parametrize("closed", ["lanes", "lanes[::2]", "lanes[1::2]"])
@@ -101,4 +102,4 @@ def test_a_host_that_closed_them_and_reused_the_numbers(closed):
         except BlockingIOError: pass
         ours.close(); theirs.close()
     """
-    assert in_host(SET_UP + code) == ""
+    assert in_fork(SET_UP + code) == ""

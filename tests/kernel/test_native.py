@@ -3,20 +3,16 @@
 import platform
 import re
 import runpy
-import shutil
 import subprocess
 
 import pytest
 
 import aiochild
+from tests.kernel.support import needs
 from tests.support import ROOT, in_host
 
 NATIVE = ROOT / "aiochild" / "_kernel" / "native"
 Compiler = runpy.run_path(str(NATIVE / "compile.py"))["Compiler"]
-
-
-def needs(program):
-    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
 @needs("nm")
@@ -30,9 +26,9 @@ def test_the_childs_code_calls_nothing_outside_itself_and_has_no_variables(tmp_p
     assert [name for kind, name in symbols if kind not in b"TtRr"] == []
 
 
-@pytest.mark.parametrize("flags", ["", "-DAC_PORTABLE"], ids=["native", "portable"])
-def test_the_self_test_passes(tmp_path, monkeypatch, flags):
-    monkeypatch.setenv("CFLAGS", f"-Werror {flags}")
+def test_the_self_test_passes_without_the_assembly(tmp_path, monkeypatch):
+    """This is the build for other CPUs. Every other test runs the usual one."""
+    monkeypatch.setenv("CFLAGS", "-Werror -O0 -DAC_PORTABLE")
     compiler = Compiler(tmp_path)
     objects = compiler.child_objects()
     program = compiler.with_core("self-test", objects, ROOT / "tests" / "kernel" / "self_test.c")
@@ -41,7 +37,7 @@ def test_the_self_test_passes(tmp_path, monkeypatch, flags):
 
 
 @needs("strace")
-def test_the_pidfd_from_clone3_goes_into_epoll(tmp_path, loop_name, monkeypatch):
+def test_the_pidfd_from_clone3_goes_into_epoll(tmp_path, monkeypatch):
     monkeypatch.delenv("AIOCHILD_BACKEND", raising=False)
     if (
         aiochild.features().backend != "clone3"
@@ -52,7 +48,7 @@ def test_the_pidfd_from_clone3_goes_into_epoll(tmp_path, loop_name, monkeypatch)
         async def main(): await run(["sleep", "0.05"])
         go(main)
     """
-    in_host(code, loop_name, prefix=["strace", "-o", tmp_path / "log"])
+    in_host(code, prefix=["strace", "-o", tmp_path / "log"])
     log = (tmp_path / "log").read_text()
     clone = re.search(r"clone3\(\{flags=(\S+),.*=> \{pidfd=\[(\d+)\]\}", log)
     assert set(clone[1].split("|")) == {"CLONE_VM", "CLONE_PIDFD", "CLONE_CHILD_CLEARTID"}

@@ -11,9 +11,10 @@ from functools import partial
 import pytest
 
 import aiochild
-from tests.support import in_host, needs_root, on_each_backend
+from tests.kernel.support import in_fork
+from tests.support import needs_root, on_one_loop
 
-pytestmark = on_each_backend
+pytestmark = on_one_loop
 
 
 @pytest.fixture(params=["auto", "tree"])
@@ -71,6 +72,7 @@ async def test_executable_differs_from_the_name(run):
     assert result.stdout == "alias\n"
 
 
+@pytest.mark.usefixtures("backend")
 async def test_only_the_named_descriptors_pass(run):
     with open(os.devnull) as file:
         number = fcntl.fcntl(file, fcntl.F_DUPFD, 77)  # inheritable
@@ -99,6 +101,7 @@ async def test_nice_also_covers_a_new_sessions_autogroup(run):
     assert result.stdout.split()[-1] == str(min(os.nice(0) + 5, 19))
 
 
+@pytest.mark.usefixtures("backend")
 @needs_root
 async def test_users_and_groups_by_name_or_id(run):
     nobody = pwd.getpwnam("nobody")
@@ -116,9 +119,10 @@ async def test_staying_oneself_needs_no_privilege(run):
     ).stdout == f"{os.getuid()}\n"
 
 
+@pytest.mark.usefixtures("backend")
 @needs_root
 def test_a_change_of_user_leaves_the_parent_alone_and_leaks_no_group():
-    in_host("""
+    in_fork("""
         import ctypes
         def state():
             return os.getresuid(), os.getresgid(), os.getgroups(), ctypes.CDLL(None).prctl(3)
@@ -134,8 +138,9 @@ def test_a_change_of_user_leaves_the_parent_alone_and_leaks_no_group():
     """)
 
 
+@pytest.mark.usefixtures("backend")
 def test_the_child_has_default_signals_whatever_the_parent_has():
-    in_host("""
+    in_fork("""
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         signal.signal(signal.SIGRTMIN + 3, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGUSR1])

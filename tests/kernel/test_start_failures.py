@@ -9,9 +9,10 @@ import anyio
 import pytest
 
 from aiochild import PIPE, run, spawn
-from tests.support import in_host, on_each_backend
+from tests.kernel.support import in_fork
+from tests.support import on_one_loop
 
-pytestmark = on_each_backend
+pytestmark = on_one_loop
 
 
 @pytest.fixture(params=["auto", "tree"])
@@ -36,6 +37,7 @@ def script(folder, content):
     return path
 
 
+@pytest.mark.usefixtures("backend")
 async def test_a_missing_program(failure, tmp_path):
     for program in ("no-such-program", str(tmp_path / "missing"), ""):
         error = await failure([program])
@@ -74,6 +76,7 @@ async def test_a_limit_that_cannot_be_set(failure):
     assert (type(error), error.filename) == (PermissionError, "RLIMIT_NOFILE")
 
 
+@pytest.mark.usefixtures("backend")
 async def test_a_failure_is_reported_whatever_descriptors_are_mapped(failure):
     error = await failure(["/no/such"], pass_fds=dict.fromkeys(range(3, 100), 2))
     assert error.filename == "/no/such"
@@ -99,8 +102,9 @@ async def test_a_program_that_is_still_being_written_runs(tmp_path):
         assert (await run([path])).ok
 
 
+@pytest.mark.usefixtures("backend")
 def test_running_out_of_descriptors_at_every_point(loop_name):
-    in_host(
+    in_fork(
         """
         import errno, resource
         async def main():
@@ -129,8 +133,9 @@ def test_running_out_of_descriptors_at_every_point(loop_name):
     )
 
 
+@pytest.mark.usefixtures("backend")
 def test_running_out_of_processes():
-    in_host("""
+    in_fork("""
         import resource
         async def main():
             await run(["true"])

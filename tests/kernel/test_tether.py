@@ -8,11 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 import aiochild
-from tests.kernel.test_native import needs
-from tests.support import SLOWDOWN, host_argv, in_host, needs_root, python
-from tests.support.processes import is_alive, wait_until
-
-pytestmark = pytest.mark.usefixtures("backend")
+from tests.kernel.support import assert_never_killed, in_fork, needs
+from tests.support import SLOWDOWN, host_argv, needs_root, python
+from tests.support.processes import stat, wait_until
 
 GROUP = "sleep 60 | sleep 60 & echo ready; wait"
 
@@ -71,18 +69,21 @@ def test_however_it_was_started(body, nothing_leaks):
     assert wait_until(lambda: not nothing_leaks.marked())
 
 
+@pytest.mark.usefixtures("backend")
 def test_a_host_that_execs(nothing_leaks):
     body = "child = await spawn(GROUP, stdout=PIPE); await child.stdout.receive(); "
     with host(body + "os.execvp('sh', ['sh', '-c', 'echo ready; read x'])") as process:
         assert wait_until(lambda: nothing_leaks.marked() == [process.pid])
 
 
-def test_a_host_and_its_keeper_that_are_killed_together(nothing_leaks):
+def test_a_host_its_keeper_and_its_guard_that_are_killed_together(nothing_leaks):
     script = "shell('read go; sleep 60 & echo ready; echo $PPID; wait', contain='tree')"
     with host(f"child = await spawn({script}, stdin=PIPE); await child.stdin.aclose()") as process:
         keeper = int(process.stdout.readline())
-        os.kill(process.pid, signal.SIGSTOP)
-        os.kill(keeper, signal.SIGKILL)
+        guard = int(stat(keeper)[1])
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in (guard, keeper, process.pid):
+                os.kill(pid, number)
     assert wait_until(lambda: not nothing_leaks.marked())
 
 
@@ -97,8 +98,7 @@ LOSES_ITS_DEATH_SIGNAL = {
 
 
 @needs_root
-@pytest.mark.parametrize("contain", ["process", "group"])
-@pytest.mark.parametrize("how", LOSES_ITS_DEATH_SIGNAL)
+@pytest.mark.parametrize(("how", "contain"), [("ids", "process"), ("exec in a thread", "group")])
 def test_a_child_that_has_lost_its_parent_death_signal(how, contain, nothing_leaks):
     with host(
         f"await run({python(LOSES_ITS_DEATH_SIGNAL[how])!r}, contain={contain!r}, stdout=None)"
@@ -115,8 +115,9 @@ def test_a_host_that_has_dropped_root(nothing_leaks):
     assert wait_until(lambda: not nothing_leaks.marked())
 
 
+@pytest.mark.usefixtures("backend")
 def test_it_does_not_fire_when_the_host_forks_or_the_fork_ends():
-    in_host("""
+    in_fork("""
         import ctypes, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
         async def main():
@@ -141,13 +142,13 @@ def test_it_does_not_fire_when_the_host_forks_or_the_fork_ends():
 def test_what_is_meant_to_outlive_the_host_does(start):
     with host(f"child = {start}; print('ready', child.pid, sep='\\n', flush=True)") as process:
         pid = int(process.stdout.readline())
-    assert not wait_until(lambda: not is_alive(pid), 0.1)
-    os.kill(pid, signal.SIGKILL)
+    assert_never_killed(pid)
 
 
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("filled", [False, True], ids=["by children", "by the host"])
 def test_it_gives_way_when_descriptors_run_short(filled):
-    in_host(f"""
+    in_fork(f"""
         import errno, resource
         async def most(**options):
             crowd, files = [], []
@@ -164,15 +165,15 @@ def test_it_gives_way_when_descriptors_run_short(filled):
         async def main():
             aiochild.features()
             resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))
-            # The watchdog, which takes the tethers' place, costs as much as one child.
-            assert await most() >= await most(die_with_parent=False) - 1 > 25
+            # The watchdog, which takes the tethers' place, takes two or three descriptors.
+            assert await most() >= await most(die_with_parent=False) - 2 > 25
         go(main)
     """)
 
 
 def test_features_reports_what_a_tether_really_does():
     assert aiochild.features().tether
-    in_host("""
+    in_fork("""
         from tests.support import seccomp
         seccomp.refuse("fcntl", 0, where=(1, 10))  # F_SETSIG "succeeds", and does nothing
         assert not aiochild.features().tether

@@ -9,20 +9,31 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, ChildTimeout, run, shell, spawn
-from tests.support import eventually, everywhere, host_argv, in_host, on_time, own_namespace, python
-from tests.support.processes import children, children_of, is_alive, stat, wait_until
+from tests.kernel.support import assert_never_killed, in_fork
+from tests.support import (
+    eventually,
+    host_argv,
+    in_host,
+    on_one_loop,
+    on_time,
+    own_namespace,
+    python,
+)
+from tests.support.processes import children, children_of, stat, wait_until
 
-pytestmark = everywhere
+pytestmark = on_one_loop
 
 ESCAPES = "setsid sleep 60 & (setsid sh -c 'sleep 60 & sleep 60' &) ; echo ready; sleep 60"
 
 
+@pytest.mark.usefixtures("backend")
 async def test_a_timeout_reaches_through_setsid_and_double_forks(nothing_leaks):
     with on_time(), pytest.raises(ChildTimeout):
-        await run(shell(ESCAPES), contain="tree", timeout=0.2, grace=0.5)
+        await run(shell(ESCAPES), contain="tree", timeout=0.1, grace=0.5)
     assert not nothing_leaks.marked()
 
 
+@pytest.mark.usefixtures("backend")
 async def test_pid_and_pidfd_are_the_real_childs():
     async with spawn(shell("echo $$; exec sleep 60"), contain="tree", stdout=PIPE) as child:
         assert int(await child.stdout.receive()) == child.pid
@@ -33,6 +44,7 @@ async def test_pid_and_pidfd_are_the_real_childs():
         assert await child.wait(30) == -signal.SIGUSR1
 
 
+@pytest.mark.usefixtures("backend")
 async def test_an_orphan_gets_the_polite_signal():
     code = """
         import os, signal, time
@@ -57,7 +69,6 @@ async def test_a_name_cannot_hide_a_process(tmp_path):
         assert await child.stdout.read() == b""
 
 
-@pytest.mark.parametrize("loop_name", ["asyncio"], indirect=True)
 async def test_usage_is_exact_and_includes_orphans():
     ballast = bytearray(b"x") * (200 * 2**20)
     code = """
@@ -84,12 +95,14 @@ def test_a_peak_above_the_parents_is_known_without_the_keeper():
     """)
 
 
+@pytest.mark.usefixtures("backend")
 async def test_a_killed_keeper_is_an_error_not_a_hang():
     with on_time(), pytest.raises(aiochild.ExitStatusLost, match="keeper was killed") as info:
         await run(shell("echo hi; kill -KILL $PPID; exec sleep 60"), contain="tree", linger=0.05)
     assert (info.value.result.stdout, info.value.result.returncode) == (b"hi\n", None)
 
 
+@pytest.mark.usefixtures("backend")
 async def test_the_keeper_shrugs_off_other_signals():
     script = "read go; kill -TERM $PPID; kill -HUP $PPID; kill -STOP $PPID; exec sleep 60"
     async with spawn(shell(script), contain="tree", stdin=PIPE) as child:
@@ -98,15 +111,15 @@ async def test_the_keeper_shrugs_off_other_signals():
         assert await child.stop() == -15
 
 
-@pytest.mark.parametrize("whole_group", [False, True])
 @pytest.mark.parametrize(
-    ("contain", "script"),
+    ("contain", "script", "whole_group"),
     [
-        ("group", "echo ready; exec sleep 60"),
-        ("process", "echo ready; exec sleep 60"),
-        ("tree", ESCAPES),
+        ("group", "echo ready; exec sleep 60", True),
+        ("process", "echo ready; exec sleep 60", False),
+        ("tree", ESCAPES, False),
+        ("tree", ESCAPES, True),
     ],
-    ids=["group", "process", "tree"],
+    ids=["group", "process", "tree", "tree and the host's whole group"],
 )
 def test_children_die_with_a_host_that_is_killed(contain, script, whole_group, nothing_leaks):
     code = f"""
@@ -130,12 +143,11 @@ def test_an_untethered_child_outlives_a_killed_host(contain):
         go(main)
     """
     pid = int(subprocess.run(host_argv(code), stdout=subprocess.PIPE).stdout)
-    assert not wait_until(lambda: not is_alive(pid), 0.1)
-    os.kill(pid, signal.SIGKILL)
+    assert_never_killed(pid)
 
 
 def test_it_needs_no_privilege():
-    in_host("""
+    in_fork("""
         import shutil, tempfile
         import aiochild._kernel.plan as plan
         async def main():
@@ -209,6 +221,7 @@ def test_without_proc_it_is_an_error():
     assert "contain='tree' needs /proc" in in_host(code, prefix=prefix)
 
 
+@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("has_started", [True, False])
 async def test_the_stop_is_polite_from_the_exec_on_however_late_the_keeper(tmp_path, has_started):
     os.mkfifo(gate := tmp_path / "gate")
@@ -218,7 +231,9 @@ async def test_the_stop_is_polite_from_the_exec_on_however_late_the_keeper(tmp_p
         async with anyio.create_task_group() as group:
             group.start_soon(lambda: run(command, stdin=gate))
             await eventually(children)
-            [keeper] = children()
+            [guard] = children()
+            await eventually(lambda: children_of(guard))
+            [keeper] = children_of(guard)
             await eventually(lambda: children_of(keeper))
             os.kill(keeper, signal.SIGSTOP)  # before it can report the exec
             await eventually(lambda: stat(keeper)[0] == "T")

@@ -63,7 +63,7 @@ def test_it_is_removed_whatever_was_left_in_it(host, outside):
 
 @on_hosts("strict", roots=AS_WE_ARE)
 def test_the_time_that_removal_takes_is_not_held_against_the_child():
-    lifecycle.KILL_PATIENCE = 0.02  # so that a few thousand folders stand for a million
+    lifecycle.TIME_TO_DIE = 0.02  # so that a few thousand folders stand for a million
     fill = shell('cd "$TMPDIR" && seq 3000 | xargs mkdir')
     result = run_sync(fill, sandbox=Sandbox(), linger=0.5, grace=0)
     assert (result.ok, result.leftovers, result.stopped_by) == (True, (), None)

@@ -147,7 +147,7 @@ class Link:
     async def connect(self, key: bytes, address: str) -> None:
         countdown, pauses = Countdown(handshake.TIME_LIMIT), Backoff(0.002, 0.05)
         countdown.begin()
-        with fds.lock:
+        with fds.opening():
             control = fds.Fd(socket.socket(socket.AF_UNIX, sockets.NON_BLOCKING).detach())
         self._adopt(control)
         try:

@@ -130,30 +130,14 @@ static inline void ac_close_all(int *fds, int count)
             RAW(SYS_close, fds[i]);
 }
 
-/* If the host has closed a standard stream, its print() must not reach a descriptor of ours. */
-static inline long ac_above_streams(int fd)
-{
-    if (fd > 2)
-        return fd;
-    long moved = RAW(SYS_fcntl, fd, F_DUPFD_CLOEXEC, 3);
-    RAW(SYS_close, fd);
-    return moved;
-}
-
 /* With `for_anyone`, a child of another user can open its end again, as /dev/stdout. That
  * lets nobody else in, since a pipe has no other name. */
 static inline long ac_pipe(int *ends, int for_anyone)
 {
     long result = RAW(SYS_pipe2, ends, O_CLOEXEC);
-    if (result < 0)
-        return result;
-    ends[0] = (int)ac_above_streams(ends[0]);
-    ends[1] = (int)ac_above_streams(ends[1]);
-    if ((result = ends[0] < 0 ? ends[0] : ends[1]) < 0)
-        ac_close_all(ends, 2);
-    else if (for_anyone)
+    if (result == 0 && for_anyone)
         RAW(SYS_fchmod, ends[0], 0666);
-    return result < 0 ? result : 0;
+    return result;
 }
 
 /* Fresh zeroed pages, or NULL. */

@@ -73,7 +73,7 @@ def receive(channel: fds.Fd) -> tuple[int, fds.Fd] | None:
     Raises `BlockingIOError` until the child has sent it.
     """
     packet, number = ffi.new("char[]", lib.AC_PACKET_CAPACITY), ffi.new("int *")
-    with fds.lock:
+    with fds.opening():
         size = fds.checked(lib.ac_message_receive(channel.number, packet, number))
         if size == 0:
             return None

@@ -8,6 +8,7 @@
 struct ac_relative {
     int32_t pid;
     int32_t born; /* with the pid, it names one process; -1 if /proc hides it */
+    int32_t threads; /* 0 if unknown */
 };
 
 struct ac_relatives {
@@ -33,8 +34,9 @@ struct ac_family {
 void ac_family_open(struct ac_family *family, int leader, int contain, int pidfd, int anchor);
 void ac_family_close(struct ac_family *family);
 
-/* Fails only if there are members and none may be signalled. */
-int ac_family_signal(struct ac_family *family, int signal);
+/* `whom` is one of keeper.h's requests for a signal. It fails only if there are such members and
+ * none may be signalled. All the members stay in the family, even if they lose their parents. */
+int ac_family_signal(struct ac_family *family, int signal, int whom);
 
 /* Ask once the leader has exited. Zombies do not count. If nothing is left, this takes two system
  * calls. After a SIGKILL it kills whatever it finds. No event says when to ask again. */

@@ -16,7 +16,7 @@ struct ac_block {
     /* What ac_launch leaves for its caller. The child touches none of it. */
     int32_t pid, exit_fd, pidfd;
     int32_t our_ends[4]; /* AC_PIPES of them; -1 where there is none */
-    int32_t tether[2], tether_error;
+    int32_t tether[2]; /* -1 if descriptors were short */
     int32_t refused; /* the kernel does not allow this backend */
     int32_t lane_state, childs_ends[4];
     struct ac_waiter *waiter;

@@ -19,8 +19,9 @@ struct ac_message {
 };
 
 enum {
-    AC_REQUEST_SIGNAL = 1,   /* value: a signal for all that is contained */
-    AC_REQUEST_SIGNAL_LEADER /* value: a signal for the child alone */
+    AC_REQUEST_SIGNAL = 1,     /* value: a signal for all that is contained */
+    AC_REQUEST_SIGNAL_LEADER,  /* for the child alone */
+    AC_REQUEST_SIGNAL_THE_REST /* for all but the child */
 };
 
 struct ac_request {

@@ -217,9 +217,9 @@ _Noreturn void ac_become_keeper(struct ac_block *block)
  * an emulator's vfork shares no memory. */
 static void await_tether(struct ac_block *block)
 {
-    const long patience[2] = {0, 50000000};
+    const long longest_wait[2] = {0, 50000000};
     if (__atomic_load_n(&block->untied, __ATOMIC_ACQUIRE))
-        RAW(SYS_futex, &block->untied, AC_FUTEX_WAIT, 1, patience);
+        RAW(SYS_futex, &block->untied, AC_FUTEX_WAIT, 1, longest_wait);
 }
 
 int ac_child_main(void *argument)

@@ -32,7 +32,7 @@ static int next_candidate(char *path, const char **search, const char *program)
 }
 
 /* A file that was just written may still be open in some other fork. */
-static long exec_patiently(const char *path, const char **argv, const char **envp)
+static long exec_once_written(const char *path, const char **argv, const char **envp)
 {
     long result = RAW(SYS_execve, path, argv, envp);
     for (int tries = 0; result == -ETXTBSY && tries < 100; tries++) {
@@ -74,7 +74,7 @@ _Noreturn void ac_exec(struct ac_block *block)
     for (const char *rest = search; rest;) {
         long result = -ENAMETOOLONG;
         if (next_candidate(path, &rest, program))
-            result = exec_patiently(path, argv, envp);
+            result = exec_once_written(path, argv, envp);
         int absent = result == -ENOENT || result == -ENOTDIR || result == -ELOOP ||
                      result == -ENAMETOOLONG || result == -ESTALE;
         /* Keep the most telling error. An unreadable directory in PATH says little. */

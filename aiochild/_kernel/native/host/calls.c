@@ -67,7 +67,7 @@ void ac_close(int fd)
 static long open_plug(void)
 {
     long fd = ac_open("/proc/self", O_PATH | O_NOFOLLOW);
-    return fd >= 0 ? fd : ac_open("/dev/null", O_PATH);
+    return fd >= 0 ? fd : ac_open("/", O_PATH);
 }
 
 /* Fills the standard streams that the host has closed, and returns a bit for each. Otherwise
@@ -96,10 +96,8 @@ void ac_unplug_streams(int plugs)
 
 int ac_socket_pair(int *ends, int stream)
 {
-    int type = stream ? SOCK_STREAM : SOCK_SEQPACKET, plugs = ac_plug_streams();
-    int result = socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
-    ac_unplug_streams(plugs);
-    return result;
+    int type = stream ? SOCK_STREAM : SOCK_SEQPACKET;
+    return socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0 ? -errno : 0;
 }
 
 int ac_signal_fd(uint64_t signals)

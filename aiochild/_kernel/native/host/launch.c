@@ -13,9 +13,7 @@
 /* `for_anyone` is as for ac_pipe. */
 int ac_open_pipe(int *ends, int for_anyone)
 {
-    int plugs = ac_plug_streams(), result = (int)ac_pipe(ends, for_anyone);
-    ac_unplug_streams(plugs);
-    return result;
+    return (int)ac_pipe(ends, for_anyone);
 }
 
 static int open_pipe(struct ac_block *block, int index)
@@ -115,12 +113,12 @@ static int choose_sharing(struct ac_block *block)
  * time to close its copies. Nothing that it does before that can block. */
 void ac_await_closing(struct ac_block *block)
 {
-    const long patience[2] = {0, 20000000};
+    const long longest_wait[2] = {0, 20000000};
     /* A child that was put on our CPU then gets as far as its exec, which moves it. */
     if (__atomic_load_n(&block->holding, __ATOMIC_RELAXED))
         sched_yield();
     while (__atomic_load_n(&block->holding, __ATOMIC_ACQUIRE) &&
-           RAW(SYS_futex, &block->holding, AC_FUTEX_WAIT, 1, patience) == -EINTR) {
+           RAW(SYS_futex, &block->holding, AC_FUTEX_WAIT, 1, longest_wait) == -EINTR) {
     }
 }
 
@@ -177,11 +175,7 @@ static int start_thread(struct ac_waiter *waiter)
 /* `exit_fd` becomes readable at the child's exit, and must stay open until the join. */
 static int clone_in_thread(struct ac_block *block, long flags)
 {
-    int plugs = ac_plug_streams(), event_fd = (int)RAW(SYS_eventfd2, 0, EFD_CLOEXEC);
-    ac_unplug_streams(plugs);
-    if (event_fd < 0)
-        return event_fd;
-    if ((block->exit_fd = (int32_t)ac_above_streams(event_fd)) < 0)
+    if ((block->exit_fd = (int32_t)RAW(SYS_eventfd2, 0, EFD_CLOEXEC)) < 0)
         return block->exit_fd;
     struct ac_waiter *waiter = calloc(1, sizeof *waiter);
     int pid = -ENOMEM;
@@ -258,9 +252,7 @@ int ac_launch(struct ac_block *block, int backend, const struct ac_lane *lane)
         return result;
     }
     if (wants_tether) {
-        int plugs = ac_plug_streams();
-        block->tether_error = -ac_tether_tie(ac_tether_target(plan, result), block->tether);
-        ac_unplug_streams(plugs);
+        ac_tether_tie(ac_tether_target(plan, result), block->tether);
         __atomic_store_n(&block->untied, 0, __ATOMIC_RELEASE);
         RAW(SYS_futex, &block->untied, AC_FUTEX_WAKE, 1);
     }

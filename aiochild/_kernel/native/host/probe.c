@@ -75,8 +75,8 @@ static int await_dismissal(void *unused)
 {
     (void)unused;
     uint64_t dismissal = (uint64_t)1 << (SIGUSR1 - 1);
-    long patience[2] = {30, 0};
-    while (RAW(SYS_rt_sigtimedwait, &dismissal, 0, patience, sizeof dismissal) == -EINTR) {
+    long longest_wait[2] = {30, 0};
+    while (RAW(SYS_rt_sigtimedwait, &dismissal, 0, longest_wait, sizeof dismissal) == -EINTR) {
     }
     return 0;
 }

@@ -9,7 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-enum { KEEPER_STACK_SIZE = 1 << 20 };
+enum { KEEPER_STACK_SIZE = 8 << 20 };
 
 static void (*keep)(struct ac_block *);
 static int guard, lifeline[2]; /* a pipe that ends with the guard */
@@ -32,7 +32,7 @@ static int become_keeper(void *block)
  * The guard writes to none of it while the keeper lives. */
 static long make_keeper(struct ac_block *block)
 {
-#if AC_TRAMPOLINE && !defined(__SANITIZE_ADDRESS__)
+#if AC_TRAMPOLINE
     char *stack = ac_map(KEEPER_STACK_SIZE);
     if (!stack)
         return -ENOMEM;
@@ -62,7 +62,7 @@ static void kill_tree(void)
 {
     for (long pause_us = 0;; pause_us = pause_us < 500000 ? 2 * pause_us + 1000 : pause_us) {
         ac_cgroup_kill();
-        ac_signal_descendants(SIGKILL);
+        ac_signal_descendants(SIGKILL, 0);
         ac_sleep_us(pause_us);
         long pid;
         while ((pid = RAW(SYS_wait4, -1, 0, WNOHANG | __WALL, 0)) > 0)

@@ -142,19 +142,22 @@ long ac_keeper_need(int step, long result, int index)
 
 /* ---- The child and its descendants ---- */
 
-static void signal_contained(int signal)
+static void signal_contained(int signal, int whom)
 {
-    if (holds_tree || ac_keeper.is_lost)
-        ac_signal_descendants(signal);
-    else
-        ac_family_signal(&family, signal);
+    const int child = family.is_reaped ? 0 : ac_keeper.message.pid;
+    if (!holds_tree && !ac_keeper.is_lost)
+        ac_family_signal(&family, signal, whom);
+    else if (whom != AC_REQUEST_SIGNAL_LEADER)
+        ac_signal_descendants(signal, whom == AC_REQUEST_SIGNAL_THE_REST ? child : 0);
+    else if (child)
+        RAW(SYS_kill, child, signal);
 }
 
 void ac_keeper_kill(void)
 {
     ac_keeper.is_killing = 1;
     ac_cgroup_kill();
-    signal_contained(SIGKILL);
+    signal_contained(SIGKILL, AC_REQUEST_SIGNAL);
 }
 
 static void report_start(int fd)
@@ -246,14 +249,12 @@ static void obey(int channel)
     }
     switch (request.kind) {
     case AC_REQUEST_SIGNAL:
-        if (request.value == SIGKILL || is_starting())
+    case AC_REQUEST_SIGNAL_LEADER:
+    case AC_REQUEST_SIGNAL_THE_REST:
+        if (is_starting() || (request.kind == AC_REQUEST_SIGNAL && request.value == SIGKILL))
             ac_keeper.is_killing = 1;
         else
-            signal_contained(request.value);
-        break;
-    case AC_REQUEST_SIGNAL_LEADER:
-        if (!family.is_reaped)
-            RAW(SYS_kill, ac_keeper.message.pid, is_starting() ? SIGKILL : request.value);
+            signal_contained(request.value, request.kind);
         break;
     case AC_REQUEST_CHECKPOINT:
         ac_keeper_tell(AC_CHECKPOINT);

@@ -43,7 +43,7 @@ int ac_starter_main(void);
 
 /* ---- tree.c ---- */
 
-void ac_signal_descendants(int signal);
+void ac_signal_descendants(int signal, int spared);
 
 /* ---- cgroup.c ---- */
 

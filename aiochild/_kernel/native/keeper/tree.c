@@ -11,7 +11,7 @@ struct family {
 
 struct sweep {
     struct family *by_pid;
-    int self, signal;
+    int self, signal, spared;
     int parent; /* whose list of children is being read */
 };
 
@@ -88,24 +88,26 @@ static void signal_children(struct sweep *sweep, int parent, long parent_fd, int
         long fd = RAW(AC_SYS_PIDFD_OPEN, pid, 0);
         if (sweep->signal != SIGKILL) /* which finds them later, as our own orphans */
             find_hidden_children(sweep, pid);
+        int signal = pid == sweep->spared ? 0 : sweep->signal;
         int reached = fd >= 0 && (depth == 0 || is_descendant(sweep, pid, parent, parent_fd)) &&
-                      RAW(AC_SYS_PIDFD_SEND_SIGNAL, fd, sweep->signal, 0, 0) == 0;
+                      RAW(AC_SYS_PIDFD_SEND_SIGNAL, fd, signal, 0, 0) == 0;
         if (reached && depth < DEPTH_LIMIT)
             signal_children(sweep, pid, fd, depth + 1);
         else if (!reached && depth == 0) /* without pidfds, only pinned numbers are safe */
-            RAW(SYS_kill, RAW(SYS_getpgid, pid) == pid ? -pid : pid, sweep->signal);
+            RAW(SYS_kill, RAW(SYS_getpgid, pid) == pid ? -pid : pid, signal);
         if (fd >= 0)
             RAW(SYS_close, fd);
     }
 }
 
-/* One pass. The caller repeats SIGKILL until it has no child left. */
-void ac_signal_descendants(int signal)
+/* One pass. The caller repeats SIGKILL until it has no child left. Any other signal passes over
+ * the process `spared`, unless that is 0. */
+void ac_signal_descendants(int signal, int spared)
 {
     const size_t size = AC_PID_LIMIT * sizeof(struct family); /* few pages are touched */
     if (signal == SIGKILL) /* A storm is mostly one group, and grows while we scan. */
         ac_each_child((int)RAW(SYS_getpid), 1, kill_child, 0);
-    struct sweep sweep = {ac_map(size), (int)RAW(SYS_getpid), signal, 0};
+    struct sweep sweep = {ac_map(size), (int)RAW(SYS_getpid), signal, spared, 0};
     ac_each_process(record, &sweep);
     find_hidden_children(&sweep, sweep.self);
     if (sweep.by_pid) {

@@ -105,7 +105,7 @@ _Noreturn void ac_watchdog_main(struct ac_block *block)
     for (int round = 0; count && round < KILL_ROUNDS; round++) {
         for (size_t i = 0; i < count; i++) {
             look_at_leader(&wards[i]);
-            ac_family_signal(&wards[i].family, SIGKILL);
+            ac_family_signal(&wards[i].family, SIGKILL, AC_REQUEST_SIGNAL);
         }
         ac_sleep_us(ROUND_US);
         for (; count; count--) {

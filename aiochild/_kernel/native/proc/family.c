@@ -10,7 +10,15 @@
 
 enum { MOST_LOOKS = 4 };
 
-static int append(struct ac_relatives *list, int pid, int born)
+/* A compiler may turn the assignment of a struct into a call of memcpy. */
+static void copy(struct ac_relative *to, const struct ac_relative *from)
+{
+    to->pid = from->pid;
+    to->born = from->born;
+    to->threads = from->threads;
+}
+
+static int append(struct ac_relatives *list, int pid, int born, int threads)
 {
     if (list->count == list->capacity) {
         size_t capacity = list->capacity ? 4 * list->capacity : 512;
@@ -18,14 +26,15 @@ static int append(struct ac_relatives *list, int pid, int born)
         if (!items)
             return 0;
         for (size_t i = 0; i < list->count; i++)
-            items[i] = list->items[i];
+            copy(&items[i], &list->items[i]);
         if (list->items)
             RAW(SYS_munmap, list->items, list->capacity * sizeof *items);
         list->items = items;
         list->capacity = capacity;
     }
     list->items[list->count].pid = pid;
-    list->items[list->count++].born = born;
+    list->items[list->count].born = born;
+    list->items[list->count++].threads = threads;
     return 1;
 }
 
@@ -102,7 +111,7 @@ static struct listing sessions = {.read = session_of}, parents = {.read = ac_par
 static void list_process(int pid, void *context)
 {
     struct listing *listing = context;
-    append(&listing->entries, pid, listing->read(pid));
+    append(&listing->entries, pid, listing->read(pid), 0);
 }
 
 static const struct ac_relatives *listed(struct listing *listing)
@@ -139,6 +148,7 @@ static void add(int pid, int parent, int born)
         if (born >= 0 || !belongs(search.family, pid))
             return;
         stat.born = -1; /* It is there, but hidden from us. */
+        stat.threads = 0;
     } else if ((parent && stat.parent != parent) ||
                (born >= 0 && (stat.born & INT32_MAX) != born)) {
         return;
@@ -146,7 +156,7 @@ static void add(int pid, int parent, int born)
         search.zombies++;
         return;
     }
-    if (append(&search.found, pid, stat.born < 0 ? -1 : (int)(stat.born & INT32_MAX)))
+    if (append(&search.found, pid, stat.born < 0 ? -1 : (int)(stat.born & INT32_MAX), stat.threads))
         search.is_found[pid / 8] |= (unsigned char)(1 << pid % 8);
 }
 
@@ -157,11 +167,14 @@ static void add_child(int pid, void *unused)
         add(pid, search.parent, -1);
 }
 
-static void add_children_of(int parent)
+/* Many kernels lack the files that list a process's children. */
+static void add_children_of(int parent, int threads)
 {
+    static int has_lists;
     search.parent = parent;
-    if (RAW(SYS_faccessat, AT_FDCWD, "/proc/thread-self/children", F_OK) == 0) {
-        ac_each_child(parent, 0, add_child, 0);
+    if (has_lists || RAW(SYS_faccessat, AT_FDCWD, "/proc/thread-self/children", F_OK) == 0) {
+        has_lists = 1;
+        ac_each_child(parent, threads, add_child, 0);
         return;
     }
     const struct ac_relatives *all = listed(&parents);
@@ -195,13 +208,13 @@ static void add_by_number(struct ac_family *family)
 /* With no descriptor to read /proc with, every process would seem to have ended. */
 static int can_search(void)
 {
-    int spare[3], opened = 0;
-    while (opened < 3 && (spare[opened] = (int)ac_open("/", O_PATH)) >= 0)
+    int spare[2], opened = 0;
+    while (opened < 2 && (spare[opened] = (int)ac_open("/", O_PATH)) >= 0)
         opened++;
     ac_close_all(spare, opened);
     if (!search.is_found)
         search.is_found = ac_map(AC_PID_LIMIT / 8);
-    return opened == 3 && search.is_found && ac_proc_is_ours();
+    return opened == 2 && search.is_found && ac_proc_is_ours();
 }
 
 /* Fills `search`. Returns 0 if /proc cannot tell. */
@@ -214,13 +227,13 @@ static int find_members(struct ac_family *family)
     if (!family->is_reaped)
         add(family->leader, 0, -1);
     if (family->contain != AC_CONTAIN_PROCESS && family->keeper)
-        add_children_of(family->keeper);
+        add_children_of(family->keeper, 0);
     else if (family->contain != AC_CONTAIN_PROCESS && holds_number(family))
         add_by_number(family);
     for (size_t i = 0; i < family->signalled.count; i++)
         add(family->signalled.items[i].pid, 0, family->signalled.items[i].born);
     for (size_t i = 0; family->contain == AC_CONTAIN_SESSION && i < search.found.count; i++)
-        add_children_of(search.found.items[i].pid);
+        add_children_of(search.found.items[i].pid, search.found.items[i].threads);
     clear_marks();
     return 1;
 }
@@ -265,7 +278,8 @@ static long signal_relative(const struct ac_family *family, const struct ac_rela
     long group = RAW(SYS_getpgid, pid), session = RAW(SYS_getsid, pid);
     if (is_same_process(family, relative)) {
         /* A process that forks and exits in a loop outruns all but a signal to its group. */
-        if (signal == SIGKILL && group > 1 && (group == pid || session == family->leader))
+        int is_ours = group == pid || (session == family->leader && group != family->leader);
+        if (signal == SIGKILL && group > 1 && is_ours)
             RAW(SYS_kill, -group, SIGKILL);
         result = RAW(AC_SYS_PIDFD_SEND_SIGNAL, pidfd, signal, 0, 0);
         if (result < 0 && result != -ESRCH)
@@ -283,12 +297,15 @@ static long better(long one, long other)
 }
 
 /* Signals the group, the leader, and those of `search` that neither has reached. */
-static int signal_found(struct ac_family *family, int signal)
+static int signal_found(struct ac_family *family, int signal, int whom)
 {
-    long result = family->contain == AC_CONTAIN_PROCESS ? -ESRCH : signal_group(family, signal);
+    long result = -ESRCH;
+    if (whom == AC_REQUEST_SIGNAL && family->contain != AC_CONTAIN_PROCESS)
+        result = signal_group(family, signal);
     const int reached_group = result == 0 && signal != SIGKILL ? family->leader : -1;
     /* The leader may not have made its group yet, or may have left it. */
-    if (!family->is_reaped && RAW(SYS_getpgid, family->leader) != reached_group)
+    if (whom != AC_REQUEST_SIGNAL_THE_REST && !family->is_reaped &&
+        RAW(SYS_getpgid, family->leader) != reached_group)
         result = better(result, signal_leader(family, signal));
     if (search.found.count)
         family->signalled.count = 0;
@@ -296,11 +313,11 @@ static int signal_found(struct ac_family *family, int signal)
         const struct ac_relative *relative = &search.found.items[i];
         if (relative->pid == family->leader)
             continue;
-        if (RAW(SYS_getpgid, relative->pid) != reached_group)
+        if (whom != AC_REQUEST_SIGNAL_LEADER && RAW(SYS_getpgid, relative->pid) != reached_group)
             result = better(result, signal_relative(family, relative, signal));
         /* If this signal ends its parent, that must not turn it into a daemon. */
         if (family->contain == AC_CONTAIN_SESSION && relative->born >= 0)
-            append(&family->signalled, relative->pid, relative->born);
+            append(&family->signalled, relative->pid, relative->born, 0);
     }
     return result == -ESRCH ? 0 : (int)result;
 }
@@ -331,13 +348,15 @@ void ac_family_close(struct ac_family *family)
     family->pidfd = family->anchor = -1;
 }
 
-int ac_family_signal(struct ac_family *family, int signal)
+int ac_family_signal(struct ac_family *family, int signal, int whom)
 {
-    family->is_killed |= signal == SIGKILL;
+    if (!signal)
+        return 0;
+    family->is_killed |= signal == SIGKILL && whom == AC_REQUEST_SIGNAL;
     search.found.count = 0;
-    if (family->contain == AC_CONTAIN_SESSION && signal)
+    if (family->contain == AC_CONTAIN_SESSION || whom == AC_REQUEST_SIGNAL_THE_REST)
         find_members(family); /* first, while each still has its parent */
-    return signal ? signal_found(family, signal) : 0;
+    return signal_found(family, signal, whom);
 }
 
 int ac_family_is_empty(struct ac_family *family)
@@ -357,9 +376,9 @@ int ac_family_is_empty(struct ac_family *family)
         zombies = search.zombies;
     } while (could_tell && !search.found.count && !is_settled && ++looks < MOST_LOOKS);
     if (search.found.count)
-        family->witness = search.found.items[0];
+        copy(&family->witness, &search.found.items[0]);
     if (family->is_killed)
-        signal_found(family, SIGKILL);
+        signal_found(family, SIGKILL, AC_REQUEST_SIGNAL);
     if (!could_tell)
         return !family->signalled.count && !(holds_number(family) && group_exists(family->leader));
     if (search.found.count || !is_settled)

@@ -30,10 +30,10 @@ void ac_refuse(int channel, int error)
     ac_post(channel, (struct ac_message){.kind = AC_EMPTY});
 }
 
-static void signal_child(struct ac_slot *child, int signal)
+static void signal_child(struct ac_slot *child, int signal, int whom)
 {
     if (child->role == AC_RUNNING || child->role == AC_LINGERING)
-        ac_family_signal(&child->family, signal);
+        ac_family_signal(&child->family, signal, whom);
 }
 
 void ac_obey(int channel)
@@ -42,11 +42,9 @@ void ac_obey(int channel)
     struct ac_request request;
     if (recv(channel, &request, sizeof request, MSG_DONTWAIT) != sizeof request) {
         ac_server_unwatch(channel); /* the caller is gone */
-        signal_child(child, SIGKILL);
-    } else if (request.kind == AC_REQUEST_SIGNAL) {
-        signal_child(child, request.value);
-    } else if (request.kind == AC_REQUEST_SIGNAL_LEADER && child->role == AC_RUNNING) {
-        kill(child->pid, request.value);
+        signal_child(child, SIGKILL, AC_REQUEST_SIGNAL);
+    } else if (request.kind <= AC_REQUEST_SIGNAL_THE_REST) {
+        signal_child(child, request.value, request.kind);
     }
 }
 
@@ -57,7 +55,7 @@ void ac_kill_children_of(int client)
         if (child->client == client && child->role == AC_KEEPING)
             shutdown(fd, SHUT_RD); /* The keeper shares this end, and takes the caller for dead. */
         else if (child->client == client)
-            signal_child(child, SIGKILL);
+            signal_child(child, SIGKILL, AC_REQUEST_SIGNAL);
     }
 }
 

@@ -1,4 +1,4 @@
-"""A child of this very process, on the best backend that works."""
+"""Starts a child of this very process, on the best backend that works."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import time
 from typing import Any
 
 from . import blocks, fds, features, lanes, tether
-from .containment import Family
+from .containment import Family, OwnChild
 from .failure import read_report
 from .native import ffi, lib
 from .plan import Plan
 from .process import EMPTY, EXITED, FAILED, RUNNING, STARTING, Process
-from .reaping import OwnChild
 
 _BACKENDS = {"clone3": lib.AC_CLONE3, "clone": lib.AC_CLONE, "vfork": lib.AC_VFORK}
 
@@ -27,9 +26,10 @@ def start(plan: Plan) -> LocalProcess:
     """Returns just after the clone, long before the exec. It needs `fds.lock`."""
     blocks.reclaim_all()
     while True:
-        backend = features.current_backend(plan.inherited)
-        if (process := _launch_on(backend, plan)) is not None:
-            return process
+        backend = features.current_backend()
+        with fds.opening():
+            if (process := _launch_on(backend, plan)) is not None:
+                return process
         features.give_up_on(backend)
 
 
@@ -99,7 +99,7 @@ class LocalProcess(Process):
     def __init__(self, plan: Plan, block: blocks.Block) -> None:
         launched = block.memory
         waiter = launched.waiter if launched.pidfd < 0 else None
-        self._child = OwnChild(launched.pid, fds.Fd(launched.exit_fd, True), waiter)
+        self._child = OwnChild(launched.pid, fds.Fd(launched.exit_fd), waiter)
         super().__init__(launched.pid, self._child.pidfd)
         *self.pipes, self._report_fd = block.take_pipes()
         scope = lib.AC_CONTAIN_PROCESS if plan.flags & lib.AC_KEPT else plan.scope
@@ -118,10 +118,10 @@ class LocalProcess(Process):
         """Enlists the watchdog: now if the child's tether is no use, and otherwise later."""
         if self._tether is None:
             return
-        if self._lacks_pipe or (plan.uid is not None and not tether.reaches_other_users()):
+        if self._lacks_pipe or not tether.can_reach(plan.uid):
             self._tether.enlist_watchdog()
         else:
-            self.first_look = _WATCHED_AFTER
+            self.poll_after = _WATCHED_AFTER
         if self._lacks_pipe:
             tether.give_one_up()  # Make room before anybody runs into the limit.
 
@@ -146,8 +146,8 @@ class LocalProcess(Process):
                 if self.containment.is_empty():
                     self._end()
             # A loop's timer may be a little early.
-            if self._tether and 0 < 0.9 * self.first_look < time.monotonic() - self._began:
-                self.first_look = 0
+            if self._tether and 0 < 0.9 * self.poll_after < time.monotonic() - self._began:
+                self.poll_after = 0
                 self._tether.enlist_watchdog()
         if self.state >= EMPTY:
             _watchdog.reap_dismissed()
