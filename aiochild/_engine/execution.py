@@ -10,6 +10,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from .._io.delivery import FunctionSink, awaitable_on
@@ -54,6 +55,8 @@ class Execution:
         self._own = scope.nested(reports_errors=True)
         self.deadlines = Deadlines(self._own, settings.timeout, settings.idle_timeout)
         self._deadline: Outcome | None = None  # the one that has passed
+        self._running: set[Lifecycle] = set()  # the stages that are not over
+        self._start_error: OSError | None = None
         self._outputs: list[Output] = []
         self._collected: list[Output] = []
         self._announcements: list[Task] = []  # for an async `on_start`
@@ -111,6 +114,7 @@ class Execution:
     def add(self, child: Started) -> None:
         """Puts a child under this call's deadlines. Its output goes on to where it goes now."""
         self.stages.append(child)
+        self._running.add(child.lifecycle)
         self._outputs += child.stdio.outputs
         if len(self.stages) == 1:
             self.deadlines.arm(self._on_deadline)
@@ -221,42 +225,44 @@ class Execution:
 
     async def wait(self) -> None:
         """Waits until `is_done`. Raises a failure to start, or what the user's code raised."""
-        self._finish_output()
+        for lifecycle, _ in self.stages:  # A child may have been over before it was added.
+            self._on_step(lifecycle)
         await self._scope.until(self.is_done)
-        for lifecycle, _ in self.stages:
-            if lifecycle.start_error is not None:
-                raise lifecycle.start_error
+        if self._start_error is not None:
+            raise self._start_error
 
     def is_done(self) -> bool:
         """True once a start has failed, or all is over and all output has been passed on."""
-        if any(each.is_over and each.start_error is not None for each, _ in self.stages):
+        if self._start_error is not None:
             return True
-        is_open = any(output.is_open for output in self._outputs)
-        return self._are_over() and not is_open and not self._is_busy()
+        return not self._running and not self._has_open_output() and not self._is_busy()
 
-    def _are_over(self) -> bool:
-        return all(lifecycle.is_over for lifecycle, _ in self.stages)
+    def _has_open_output(self) -> bool:
+        return any(map(attrgetter("is_open"), self._outputs))
 
     def _is_busy(self) -> bool:
         """Whether the user's code or a target has more to do."""
-        is_announcing = not all(task.done for task in self._announcements)
-        return is_announcing or any(output.is_busy() for output in self._outputs)
+        is_announcing = not all(map(attrgetter("done"), self._announcements))
+        return is_announcing or any(map(Output.is_busy, self._outputs))
 
     def _on_step(self, lifecycle: Lifecycle) -> None:
         if lifecycle.is_over:
+            self._running.discard(lifecycle)
+            if self._start_error is None:
+                self._start_error = lifecycle.start_error
             self._finish_output()
 
     def _finish_output(self) -> None:
         """Once the children are over: ends their pipes, now or when a daemon's time is up."""
-        if not self._are_over():
+        if self._running:
             return
         time_left = max(lifecycle.time_for_output() for lifecycle, _ in self.stages)
         for output in self._outputs:
-            if time_left <= 0 or not output.has_writer():
+            if output.is_open and (time_left <= 0 or not output.has_writer()):
                 output.take_rest()
         if self._output_timer is not None:
             self._output_timer.cancel()
-        if time_left < math.inf and any(output.is_open for output in self._outputs):
+        if time_left < math.inf and self._has_open_output():
             self._output_timer = self._own.later(time_left, self._cut_output)
         if self._deadline is not None and self._deadline.breach == "timeout":
             self.abandon_output_after(LAST_CALL)

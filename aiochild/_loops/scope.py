@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+from functools import partial
 from types import TracebackType
 from typing import Any, Self
 
@@ -101,14 +102,24 @@ class Scope:
 
         It is a checkpoint only if it must wait.
         """
-        await self._wait(lambda: self.error is not None or test(), timeout)
+        timer = self._timer_for(timeout)
+        try:
+            is_on_time = await self._park_until(lambda: self.error is not None or test(), timer)
+        finally:
+            if timer is not None:
+                timer.cancel()
         self.raise_any_error()
-        return bool(test())
+        return is_on_time
 
     async def until_shielded(self, test: Test, timeout: float | None = None) -> None:
         """As `until`, for a clean-up: a cancellation is put off, and the scope's error is kept."""
         if not test():
-            await self._wait(test, timeout, shielded=True)
+            timer = self._timer_for(timeout)
+            try:
+                await self.loop.shielded(partial(self._park_until, test, timer))
+            finally:
+                if timer is not None:
+                    timer.cancel()
 
     async def sleep(self, seconds: float) -> None:
         await self.until(lambda: False, seconds)
@@ -130,19 +141,17 @@ class Scope:
         finally:
             self.loop.unwatch(fd)
 
-    async def _wait(self, test: Test, timeout: float | None, shielded: bool = False) -> None:
-        timer = None if timeout is None else self.loop.later(timeout, self.notify, self)
+    def _timer_for(self, timeout: float | None) -> Timer | None:
+        """A wait's own timer, which `aclose` must not cancel under the waiting task."""
+        return None if timeout is None else self.loop.later(timeout, self.notify, self)
+
+    async def _park_until(self, test: Test, timer: Timer | None) -> bool:
         is_over = test if timer is None else lambda: not timer.is_pending or test()
-
-        async def wait() -> None:
-            while not is_over():
-                await self.loop.park(self._waiters, is_over)
-
-        try:
-            await (self.loop.shielded(wait) if shielded else wait())
-        finally:
-            if timer is not None:
-                timer.cancel()
+        while not test():
+            if timer is not None and not timer.is_pending:
+                return False
+            await self.loop.park(self._waiters, is_over)
+        return True
 
     # ---- The end
 
