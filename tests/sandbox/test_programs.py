@@ -64,7 +64,8 @@ def test_python_works_with_asyncio_and_each_kind_of_multiprocessing(work):
     code = """
         import multiprocessing
         if __name__ == "__main__":
-            import asyncio
+            import asyncio, subprocess
+            subprocess.run(["/bin/true"])
             async def main():
                 child = await asyncio.create_subprocess_exec("echo", "-42", stdout=-1)
                 return int((await child.communicate())[0])

@@ -91,6 +91,8 @@ def grants(policy: Policy) -> Iterator[Grant]:
     for path in (b"/",) if policy.read is None else policy.read:
         yield from _around(path, _READ_CONTENTS, unreadable)
         yield from _around(path, _READ_DIR, unlistable)
+    if policy.read is not None:  # Where `close_range` is refused, libc lists /proc/self/fd.
+        yield from _around(b"/proc", _READ_DIR, unlistable)
     yield from (Grant(path, _USE_DEVICE) for path in DEVICES)
 
     if policy.isolation == "namespaces" or Gap.TERMINALS in policy.supervised:
