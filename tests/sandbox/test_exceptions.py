@@ -1,6 +1,7 @@
 """`read_only` and `hide`."""
 
 import os
+import resource
 import subprocess
 import sys
 
@@ -194,3 +195,13 @@ def test_the_recipe_for_a_git_workspace(work):
     assert run_sync(shell(script), cwd=work, sandbox=sandbox).stdout == b"changed"
     assert "hooksPath" not in (work / ".git/config").read_text()
     assert not (work / ".git/hooks/pre-commit").exists()
+
+
+@on_both_mechanisms_once
+def test_a_policy_may_list_more_paths_than_there_are_descriptors(work):
+    secrets = [work / f"secret-{number}" for number in range(150)]
+    for secret in secrets:
+        secret.write_text("secret")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    script = shell("ulimit -n; ! cat secret-*", cwd=work)
+    assert run_sync(script, sandbox=Sandbox([work], hide=secrets)).stdout == b"100\n"

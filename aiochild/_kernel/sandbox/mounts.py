@@ -77,7 +77,8 @@ def _layers(policy: Policy, backing: Mapping[bytes, bytes]) -> dict[bytes, _Laye
     layers = {path: _own_folder(path) for path in policy.foreign}
     layers.update((path, _hidden(path)) for path in policy.hide)
     layers.update((path, _bind(path, backing[path], is_blank=True)) for path in policy.private)
-    blank = [path for path, layer in layers.items() if layer.is_blank]
+    blank = {path for path, layer in layers.items() if layer.is_blank}
+    exceptions = set(policy.exceptions)
 
     for path in policy.write:
         # Devices, sockets and FIFOs can be written on a read-only mount.
@@ -85,7 +86,7 @@ def _layers(policy: Policy, backing: Mapping[bytes, bytes]) -> dict[bytes, _Laye
         if path != b"/" and not is_childs_own(path) and (is_stored or is_within_any(path, blank)):
             layers.setdefault(path, _bind(path, path))
     for path in policy.read_only + (policy.read or ()):
-        if path in policy.exceptions or is_within_any(path, blank):
+        if path in exceptions or is_within_any(path, blank):
             layers.setdefault(path, _bind(path, path, _READ_ONLY))
     for path in policy.exceptions:
         for parent in parents(path)[:-1]:  # A mount point cannot be renamed.

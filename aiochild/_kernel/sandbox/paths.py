@@ -43,7 +43,7 @@ def is_within(path: bytes, folder: bytes) -> bool:
 
 
 def is_within_any(path: bytes, folders: Iterable[bytes]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
+    return not {path, *parents(path)}.isdisjoint(folders)
 
 
 def parents(path: bytes) -> list[bytes]:
@@ -76,8 +76,8 @@ def find(sandbox: Sandbox, cwd: bytes) -> Paths:
             name = os.fsdecode(found.path)
             raise ValueError(f"sandbox.private takes folders other than /, and has {name!r}")
 
-    writable = [found.path for found in write]
-    links = [link for found in read_only + hide for link in found.links]
+    writable = {found.path for found in write}
+    links = {link for found in read_only + hide for link in found.links}
     roles: dict[bytes, str] = {}  # If a path has two roles, the later one holds.
     for role, paths in (
         ("read", _not_redirected(read, writable)),
@@ -117,14 +117,13 @@ _ADDS_NOTHING_WITHIN = {
 }
 
 
-def _not_redirected(listed: list[_Found], writable: list[bytes]) -> list[bytes]:
+def _not_redirected(listed: list[_Found], writable: set[bytes]) -> list[bytes]:
     """Drops the paths that follow a symlink within `write`: an earlier child may have made it."""
-    return [found.path for found in listed if not _is_redirected(found, writable)]
-
-
-def _is_redirected(found: _Found, writable: list[bytes]) -> bool:
-    others = [path for path in writable if path != found.path]
-    return any(is_within_any(link, others) for link in found.links)
+    return [
+        path
+        for path, links in listed
+        if all(writable.intersection(parents(link)) <= {path} for link in links)
+    ]
 
 
 def _find_all(field: str, listed: Iterable[str | bytes], cwd: bytes) -> list[_Found]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from ..._model.sandbox import Destination, Isolation
@@ -63,17 +64,20 @@ class Policy:
         """Whether a private folder covers the host's file of this name."""
         return self._role(path) == "private"
 
-    @property
+    @functools.cached_property
     def exceptions(self) -> tuple[bytes, ...]:
         """The paths of `read_only` and `hide` that lie within `write`."""
-        return tuple([p for p in self.read_only + self.hide if is_within_any(p, self.write)])
+        write = set(self.write)
+        return tuple([path for path in self.read_only + self.hide if is_within_any(path, write)])
 
     def _role(self, path: bytes) -> str | None:
         """The field that has the nearest path at or above `path`."""
-        for place in (path, *parents(path)):
-            if place in self.hide or place in self.foreign:
-                return "hide"
-            for role in ("private", "read_only", "write", "read"):
-                if place in (getattr(self, role) or ()):
-                    return role
-        return None
+        roles = self._roles
+        return next((roles[each] for each in (path, *parents(path)) if each in roles), None)
+
+    @functools.cached_property
+    def _roles(self) -> dict[bytes, str]:
+        roles = dict.fromkeys(self.read or (), "read")
+        for role in ("write", "read_only", "private", "hide"):
+            roles.update(dict.fromkeys(getattr(self, role), role))
+        return roles | dict.fromkeys(self.foreign, "hide")

@@ -70,7 +70,7 @@ def with_gaps(policy: Policy, gaps: Gap) -> Policy:
 
 def _system_files(sandbox: Sandbox, found: paths.Paths) -> tuple[bytes, ...]:
     listed = _SYSTEM if sandbox.network is False else _SYSTEM + _NAMES_AND_CERTIFICATES
-    covered = found.hide + found.write + found.private
+    covered = {*found.hide, *found.write, *found.private}
     real = dict.fromkeys(map(real_path, listed))
     return tuple([path for path in real if path and not is_within_any(path, covered)])
 

@@ -7,7 +7,7 @@ right away. So "all of a folder but this" is a rule for each other entry on the 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from ..native import lib, pack
@@ -104,14 +104,14 @@ def grants(policy: Policy) -> Iterator[Grant]:
         yield Grant(policy.shared_memory, _USE_PLAIN_FILES)
 
 
-def _around(top: bytes, rights: int, holes: Sequence[bytes]) -> Iterator[Grant]:
+def _around(top: bytes, rights: int, holes: Collection[bytes]) -> Iterator[Grant]:
     """Grants `rights` beneath `top`, but not on the `holes` in it, nor on their parents."""
-    holes = [hole for hole in holes if is_within(hole, top)]
+    holes = {hole for hole in holes if is_within(hole, top)}
     if not holes:
         yield Grant(top, rights)
     skipped: dict[bytes, set[bytes]] = {}
     for hole in holes:
-        if any(other != hole and is_within(hole, other) for other in holes):
+        if not holes.isdisjoint(parents(hole)):
             continue
         for path in (hole, *parents(hole)):
             if path == top:

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -174,6 +175,11 @@ static const char *target_of(const struct ac_mount *step)
 
 static void make_view(struct ac_block *block)
 {
+    /* Each copy takes a descriptor until it is attached, and a policy may list thousands. */
+    uint64_t limit[2] = {0, 0};
+    RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, 0, limit);
+    const uint64_t raised[2] = {limit[1], limit[1]};
+    const int is_raised = limit[0] < limit[1] && RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, raised, 0) == 0;
     int index = 0;
     AC_EACH(struct ac_mount, step, block, AC_RECORD_MOUNT) {
         if (step->kind == AC_MOUNT_BIND)
@@ -185,6 +191,8 @@ static void make_view(struct ac_block *block)
         const char *target = target_of(step);
         ac_check(block, AC_STEP_MOUNT, carry_out(step, target, ac_next_string(target)), index++);
     }
+    if (is_raised)
+        ac_check(block, AC_STEP_NAMESPACES, RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, limit, 0), 0);
 }
 
 /* Returns whether it made a user namespace, in which the child then has every capability. */
