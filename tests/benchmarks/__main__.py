@@ -15,6 +15,7 @@ from tests.benchmarks import (
     forkserver,
     pool,
     relay,
+    sandbox,
     targets,
     warm_programs,
 )
@@ -39,6 +40,7 @@ def main():
         "targets",
         "command_line",
         "confinement",
+        "sandbox",
         "relay",
         "pool",
         "warm_programs",
@@ -62,7 +64,7 @@ def main():
         if name in options.only:
             for row in compare(partial(measure, options, name)):
                 print(f"| {' | '.join(row)} |", flush=True)
-    for module in (targets, command_line, confinement, relay, pool, warm_programs):
+    for module in (targets, command_line, confinement, sandbox, relay, pool, warm_programs):
         name = module.__name__.rpartition(".")[2]
         for row in module.rows(options.rounds) if name in options.only else ():
             print(f"| {' | '.join(row)} |", flush=True)

@@ -1,4 +1,4 @@
-"""What limits and the sandbox cost, and how closely the limits hold.
+"""What limits cost, and how closely they hold.
 
     python -m tests.benchmarks --only confinement
 
@@ -12,12 +12,11 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import aiochild
-from aiochild import PIPE, Limits, Sandbox
+from aiochild import PIPE, Limits
 from tests.support.processes import stat
 
 ROOT = Path(__file__).parents[2]
@@ -69,29 +68,6 @@ def limits_cost(rounds):
     for name, work in (("limits", "One at a time, with `limits`"), ("cpu", "... and `cpu_time`")):
         share = found["tree"] / found[name]
         yield work, f"{found[name]:,.0f} µs", "", f'{share:.2f}x `contain="tree"`'
-
-
-def sandbox_cost(rounds):
-    with tempfile.TemporaryDirectory() as work:
-        commands = {
-            "plain": aiochild.Command(TRUE),
-            "write": aiochild.Command(TRUE, sandbox=Sandbox([work])),
-            "read": aiochild.Command(TRUE, sandbox=Sandbox([work], read=[])),
-        }
-        found = asyncio.run(median_times(commands, 200 * rounds))
-        wrapped = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--bind", work, work]
-        wrapped += ["--unshare-net", "--die-with-parent", *TRUE]
-        peer = beside = ""
-        if works(wrapped):  # apart, since the kernel clears its namespaces away afterwards
-            theirs = asyncio.run(median_times({"bwrap": wrapped}, 40 * rounds))["bwrap"]
-            peer = f"bubblewrap {theirs:,.0f} µs"
-            beside = f", {theirs / found['write']:.2f}x bubblewrap"
-    for name, work, peers, more in (
-        ("write", "One at a time, with `sandbox`", peer, beside),
-        ("read", "... and a list to `read`", "", ""),
-    ):
-        share = found["plain"] / found[name]
-        yield work, f"{found[name]:,.0f} µs", peers, f"{share:.2f}x a plain run{more}"
 
 
 def spread(values, unit):
@@ -164,8 +140,6 @@ def idle_cost():
 
 def rows(rounds):
     yield from limits_cost(rounds)
-    if aiochild.features().sandbox:
-        yield from sandbox_cost(rounds)
     yield from overshoot(rounds)
     yield from keepers_share()
     yield from idle_cost()

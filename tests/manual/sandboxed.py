@@ -3,6 +3,7 @@
 python -m pytest tests/manual/sandboxed.py
 """
 
+import os
 import sys
 import zipfile
 
@@ -10,7 +11,7 @@ import pytest
 
 from aiochild import Sandbox, run_sync, shell
 from tests.sandbox.conftest import host, work  # noqa: F401
-from tests.sandbox.hosts import on_both_mechanisms
+from tests.sandbox.hosts import AS_WE_ARE, on_both_mechanisms, on_hosts
 from tests.sandbox.support import needs
 
 PYTEST = """
@@ -95,3 +96,12 @@ def test_an_npm_script(folder):
 def test_a_jvm(folder):
     (folder / "Main.java").write_text(JAVA)
     assert last_line("javac Main.java; java Main", folder) == "42"
+
+
+@on_hosts("strict", roots=AS_WE_ARE)
+def test_the_time_that_removal_takes_is_not_held_against_the_child():
+    """It takes the keeper longer than SIGKILL is given to end a descendant."""
+    fill = shell('cd "$TMPDIR" && echo "$TMPDIR" && seq 30000 | xargs mkdir')
+    result = run_sync(fill, sandbox=Sandbox(), linger=0, grace=0)
+    assert (result.ok, result.leftovers, result.stopped_by) == (True, (), None)
+    assert not os.path.exists(result.stdout.strip())

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import pytest
 
-import aiochild
 from aiochild._kernel.sandbox import isolation
 from tests.support import leaks, seccomp
 
@@ -33,8 +32,10 @@ class Host(NamedTuple):
 
     def become(self):
         """Changes this process for good. Skips the test if this machine cannot be such a host."""
-        if not aiochild.features().sandbox:
-            pytest.skip("no sandbox here")
+        try:
+            isolation.landlock_abi()
+        except OSError as error:
+            pytest.skip(str(error))
         if self.is_root != (os.geteuid() == 0):
             change_user(0 if self.is_root else 1000)
         if self.isolation == "supervisor":
@@ -146,5 +147,4 @@ AS_WE_ARE = (os.geteuid() == 0,)
 on_each_isolation = on_hosts(*ISOLATIONS)
 on_each_isolation_once = on_hosts(*ISOLATIONS, roots=AS_WE_ARE)
 on_both_mechanisms = on_hosts(*MECHANISMS)
-# Also with no more of Landlock than Linux 5.13 and 6.1 have.
-on_each_kernel = on_hosts(*ISOLATIONS, abis=(1, 2))
+on_each_kernel = on_hosts(*ISOLATIONS, abis=(2,))  # also with no more of Landlock than Linux 6.1

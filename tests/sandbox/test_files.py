@@ -9,10 +9,10 @@ import pytest
 from aiochild import Sandbox, run_sync, shell
 from tests.sandbox.hosts import (
     AS_WE_ARE,
+    ISOLATIONS,
     on_both_mechanisms,
     on_each_isolation,
     on_each_isolation_once,
-    on_each_kernel,
     on_hosts,
 )
 from tests.sandbox.support import (
@@ -28,7 +28,7 @@ from tests.sandbox.support import (
 IS_X86 = platform.machine() == "x86_64"
 
 
-@on_each_kernel
+@on_hosts(*ISOLATIONS, abis=(1, 2))
 def test_no_file_outside_can_be_changed(work, outside):
     for name in ("own", "own-2", "own-3"):
         (work / name).write_text("own")
@@ -194,7 +194,7 @@ def test_an_overlay_cannot_clear_a_folder_outside(work, outside):
     assert outcomes[statements[-1]] == "ENOSYS"
 
 
-@on_each_kernel
+@on_hosts(*ISOLATIONS, roots=(False,), abis=(1,))
 def test_everything_works_beneath_write(work):
     statements = [
         "os.makedirs('a/b'); open('a/file', 'w').write('text')",

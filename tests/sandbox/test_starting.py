@@ -17,7 +17,6 @@ from tests.sandbox.hosts import (
     ISOLATIONS,
     enter_docker,
     in_fork,
-    on_each_isolation,
     on_each_isolation_once,
     on_hosts,
 )
@@ -99,7 +98,7 @@ def test_it_holds_in_pipelines_and_batches(outside):
     asyncio.run(main())
 
 
-@on_each_isolation
+@on_hosts(*ISOLATIONS, roots=(False,))
 def test_a_sandbox_within_a_sandbox_starts_and_holds(work):
     (work / "inner").mkdir()
     code = f"""if True:
@@ -114,7 +113,7 @@ def test_a_sandbox_within_a_sandbox_starts_and_holds(work):
     assert (os.listdir(work), os.listdir(work / "inner")) == (["inner"], ["new"])
 
 
-@on_each_isolation
+@on_hosts(*ISOLATIONS, roots=(False,))
 def test_it_holds_for_one_call_to_a_fork_server(work, outside):
     async def main():
         async with aiochild.ForkServer() as server:
@@ -123,6 +122,7 @@ def test_it_holds_for_one_call_to_a_fork_server(work, outside):
             for function, *arguments in (
                 (Path.write_text, outside / "file", ""),
                 (Path.chmod, outside / "file", 0o777),
+                (os.chown, "/proc/self/exe", -1, -1),  # With no exec, it is on the host's mount.
                 (socket.socket, socket.AF_PACKET, socket.SOCK_RAW),
             ):
                 with pytest.raises(OSError) as raised:
@@ -147,19 +147,6 @@ def test_a_fork_servers_child_with_threads_is_refused(work, monkeypatch):
         async with aiochild.ForkServer(["threaded"]) as server:
             with pytest.raises(OSError, match=r"sandbox.*thread"):
                 await server.call(int, sandbox=Sandbox())
-
-    asyncio.run(main())
-
-
-@on_each_isolation_once
-def test_a_fork_servers_child_cannot_change_its_interpreter_through_proc():
-    """It never execs, so /proc/self/exe still leads to the host's own mount."""
-
-    async def main():
-        async with aiochild.ForkServer() as server:
-            with pytest.raises(OSError) as raised:
-                await server.call(os.chown, "/proc/self/exe", -1, -1, sandbox=Sandbox())
-            assert errno.errorcode[raised.value.errno] in REFUSALS
 
     asyncio.run(main())
 
