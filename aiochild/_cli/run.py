@@ -122,6 +122,7 @@ class Run:
         return None
 
     async def _wait(self, execution: Execution, child: Lifecycle) -> None:
+        """Waits for the command's end, even if relaying its output fails on the way."""
         while True:
             try:
                 return await execution.wait()
@@ -133,6 +134,7 @@ class Run:
                     self._write_error = error
 
     def _on_step(self, child: Lifecycle) -> None:
+        """Is called just before each signal of the stop sequence, and at other steps."""
         if child.phase in (Phase.STOPPING, Phase.KILLING) and child.phase is not self._phase:
             self._phase = child.phase
             self._got_stop_signal |= child.has_settled() and not child.has_ended()
@@ -174,6 +176,7 @@ class Run:
             complain(f"{self._flags.argv[0]!r} {describe(result)}")
 
     def _status(self, result: Result[Any]) -> int:
+        """Our exit code, or minus the signal that we are to die of."""
         status = result.returncode
         if result.stopped_by in LIMIT_FLAGS:
             return KILLED

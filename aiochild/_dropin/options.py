@@ -75,17 +75,13 @@ class Request:
             fields["umask"] = umask & 0o777
         if user is not None or group is not None or extra_groups is not None:
             fields.update(_identity_fields(user, group, extra_groups))
-        if executable is None and cwd is None:
-            self.command = with_options(Command(argv), fields)
-        else:
-            self.command = with_options(Command(argv, executable=executable, cwd=cwd), fields)
+        self.command = with_options(Command(argv, executable=executable, cwd=cwd), fields)
 
     def plan(self) -> Plan:
         plan = Plan(self.command, sets_pwd=False)
         ignored = _NOT_IGNORED_BY_PYTHON if self._restores_signals else _ALL_SIGNALS
         plan.inherit_signals(mask=None, ignored=ignored)
         plan.pipe_size = max(self.pipesize, 0)
-        plan.confirm_exec()
         if not self._closes_others:
             plan.keep_inheritable_descriptors()
         if self._leads_session:

@@ -4,6 +4,7 @@ import json
 import shlex
 import socket
 import sys
+import tempfile
 
 import pytest
 
@@ -40,6 +41,15 @@ def test_a_limit_gives_137_and_a_line_that_names_it(tmp_path, flag, value, stopp
     assert done.returncode == 137 and flag in line
     record = json.loads((tmp_path / "report").read_text())
     assert record["stopped_by"] == stopped_by and record["peak_memory"] > 0
+
+
+def test_max_disk_counts_what_is_written():
+    script = "while :; do head -c 1000000 /dev/zero >file; sync file; sleep 0.01; done"
+    flags = ["--max-disk", "2M", "-t60", "--report", "/dev/stdout"]
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be a tmpfs.
+        done = cli("run", *flags, "sh", "-c", script, cwd=folder)
+    assert done.returncode == 137 and b"(--max-disk)" in done.stderr
+    assert json.loads(done.stdout)["usage"]["disk_written"] > 2 << 20
 
 
 def test_a_limit_fails_only_the_job_that_passes_it():
@@ -91,6 +101,15 @@ def test_audit_shows_what_was_refused_as_text(tmp_path):
     assert run.stderr == f"aiochild: {shown}\n"
     assert json.loads(run.stdout)["denials"] == [{"action": "write", "target": target}]
     assert f"\n  {shown}\n" in cli("batch", "--audit", *touch, input="a", text=True).stderr
+
+
+@needs_auditing
+def test_allow_opens_one_destination_and_names_the_others(port):
+    allow = ["--allow", f"localhost:{port}"]
+    assert cli("run", *allow, *python(CONNECT, "localhost", port)).returncode == 0
+    done = cli("run", *allow, *python(CONNECT, "unlisted.invalid", port), text=True)
+    assert done.returncode == 1 and "aiochild: the sandbox refused to" in done.stderr
+    assert "unlisted.invalid" in done.stderr.splitlines()[-1]
 
 
 @needs_sandbox
