@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from functools import cache
 
 import pytest
 
@@ -88,6 +89,7 @@ def test_the_two_sides_of_the_fork_server_share_only_their_protocol():
     assert sides.isdisjoint({("caller", "server"), ("server", "caller"), ("protocol", "caller")})
 
 
+@cache
 def classes(module):
     return [node for node in ast.walk(TREES[module]) if isinstance(node, ast.ClassDef)]
 
@@ -100,6 +102,7 @@ def family_of(*names):
     return family
 
 
+@cache
 def names_used_in(layer):
     nodes = [node for module in MODULES if module[0] == layer for node in ast.walk(TREES[module])]
     names = {node.id for node in nodes if isinstance(node, ast.Name)}
@@ -131,6 +134,7 @@ def mentions(node, names):
     return any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(node))
 
 
+@cache
 def private_names(layer, context):
     """The private attributes that a layer defines (`ast.Store`) or uses on others' objects."""
     found = set()

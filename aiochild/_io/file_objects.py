@@ -25,7 +25,7 @@ from .._loops.reactor import Reactor
 from .._loops.threads import in_thread
 
 _BUFFERS = (io.BufferedWriter, io.BufferedReader, io.BufferedRandom)
-_UTF_8_WRAPPERS = (codecs.getreader("utf-8"), codecs.getwriter("utf-8"))
+_UTF_8_WRAPPERS: tuple[object, ...] = (codecs.getreader("utf-8"), codecs.getwriter("utf-8"))
 _CODECS_BUFFERS = ("bytebuffer", "charbuffer", "linebuffer")  # what such a reader has read ahead
 _TEXT_CHUNK = 8192  # the most that a TextIOWrapper holds on top of its buffer
 # How long a start waits for a flush. After that the child's output may overtake the flushed text.
