@@ -57,13 +57,23 @@ def test_a_program_that_writes_too_much_and_ends_at_once_is_no_success(disk):
     assert (result.stopped_by, result.ok) == ("disk", False)
 
 
-def test_no_write_is_counted_twice(disk):
-    code = WRITE + (
-        "for _ in range(3): write(1); in_turn(1, 3, 0.02)\n"
-        "print(open('/proc/self/io').read().split('write_bytes:')[1].split()[0])"
-    )
-    result = limited(Command(python(code), cwd=disk), disk=64 * MIB)
-    assert result.usage.disk_written == int(result.stdout) >= 12 * MIB
+@pytest.mark.parametrize(
+    "writes",
+    [
+        "for _ in range(6): write(1); in_turn(1, 3, 0.02)",
+        "with open('file', 'wb', buffering=0) as file:\n"
+        "    for _ in range(24): file.write(mmap.mmap(-1, 1 << 20, flags=mmap.MAP_PRIVATE))",
+        "for _ in range(24):\n"
+        "    with open('file', 'w+b') as file:\n"
+        "        os.unlink('file'); file.truncate(1 << 20)\n"
+        "        with mmap.mmap(file.fileno(), 0) as data: data.write(b'x' * (1 << 20))",
+    ],
+    ids=["parent and children", "from untouched memory", "mapped and deleted"],
+)
+def test_each_write_counts_once(disk, writes):
+    result = limited(Command(python(f"import mmap{WRITE}{writes}"), cwd=disk), disk=32 * MIB)
+    assert_left_alone(result)
+    assert result.usage.disk_written >= 24 * MIB
 
 
 def test_pipes_devices_and_holes_are_no_writes_to_disk(disk):

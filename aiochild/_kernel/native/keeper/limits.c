@@ -79,7 +79,7 @@ static int64_t take_sample(enum ac_urgency urgency)
     int is_growing = ac_tree.alive > were_alive + were_alive / 4;
     int64_t cost_us = ac_clock_us(CLOCK_THREAD_CPUTIME_ID) - began_us;
 
-    ac_add_up_totals();
+    ac_add_up_totals(urgency == AC_AT_ONCE);
     int64_t largest_reaped = ac_raise_totals();
     /* A measurement waits for each fork under way, while a fork storm would grow. */
     if (urgency == AC_WHEN_DUE && limits->max_processes && is_growing && ac_tree.alive > 2)

@@ -62,20 +62,30 @@ long ac_read_as_owner(struct ac_member *member, long (*read)(struct ac_member *)
     return result;
 }
 
-/* The kernel's figure includes the children that the member has reaped. So we take what is new
+long ac_read_io(int pid, int64_t *figures)
+{
+    char text[256];
+    long size = ac_read_proc(pid, "io", text, sizeof text);
+    ac_raise(&figures[AC_DIRTIED], ac_value_after(text, "write_bytes:"));
+    ac_raise(&figures[AC_CANCELLED], ac_value_after(text, "cancelled_write_bytes:"));
+    ac_raise(&figures[AC_SENT], ac_value_after(text, "wchar:"));
+    return size;
+}
+
+/* The kernel's figures include the children that the member has reaped. So we take what is new
  * for the member's own only if it has reaped none since the last reading. */
 static long read_writes(struct ac_member *member)
 {
-    char text[256];
+    int64_t before[AC_IO_FIGURES];
     struct ac_stat after;
-    long size = ac_read_proc(member->pid, "io", text, sizeof text);
+    ac_copy(before, member->io, sizeof before);
+    long size = ac_read_io(member->pid, member->io);
     if (size <= 0)
         return size;
-    int64_t more = ac_excess(ac_value_after(text, "write_bytes:"), member->written);
-    member->written += more;
-    if (more && ac_read_stat(member->pid, &after) &&
+    if (member->io[AC_DIRTIED] && ac_read_stat(member->pid, &after) &&
         after.reaped_faults == member->reaped_faults_then)
-        member->written_itself += more;
+        for (int i = 0; i < AC_IO_FIGURES; i++)
+            member->own_io[i] += member->io[i] - before[i];
     member->reaped_faults_then = member->stat.reaped_faults;
     return size;
 }
@@ -86,7 +96,8 @@ void ac_add_own_use(int64_t *figures, const struct ac_member *member)
     figures[AC_CPU_US] += ac_larger(member->clock_ns / 1000, member->stat.own.total_us);
     figures[AC_SYSTEM_US] += member->stat.own.system_us;
     figures[AC_FAULTS] += member->stat.faults;
-    figures[AC_WRITTEN] += member->written_itself;
+    for (int i = 0; i < AC_IO_FIGURES; i++)
+        figures[i] += member->own_io[i];
 }
 
 /* A helper is one of our own programs inside the tree, such as a keeper below this one. */

@@ -47,23 +47,42 @@ static int64_t read_reaped(int64_t *figures)
     struct ac_rusage usage;
     struct ac_exit reaped;
     ac_clear(&usage, sizeof usage);
+    ac_clear(figures, AC_FIGURES * sizeof *figures);
     RAW(SYS_getrusage, RUSAGE_CHILDREN, &usage);
     ac_copy_usage(&reaped, &usage);
     figures[AC_CPU_US] = reaped.user_us + reaped.system_us;
     figures[AC_SYSTEM_US] = reaped.system_us;
     figures[AC_FAULTS] = usage.minor_faults + usage.major_faults;
-    figures[AC_WRITTEN] = reaped.disk_written;
+    if (reaped.disk_written) /* Our own file has the rest. We write next to nothing ourselves. */
+        ac_read_io((int)RAW(SYS_getpid), figures);
+    figures[AC_DIRTIED] = reaped.disk_written;
     return reaped.max_rss_kib * 1024;
 }
 
-/* Call it right after `ac_update_members`, before anything more is reaped.
+/* The kernel counts a page twice if the data for it was not yet mapped, as in a fresh buffer of
+ * zeros: it changes the page, cancels that, and tries again. But deleting a file cancels its pages
+ * too, and those must count. So this takes the largest of several lower bounds. */
+static void work_out_writes(int closes)
+{
+    const int64_t dirtied = ac_totals[AC_DIRTIED], sent = ac_totals[AC_SENT];
+    int64_t *written = &ac_totals[AC_WRITTEN];
+    ac_raise(written, dirtied - ac_totals[AC_CANCELLED]);
+    ac_raise(written, ac_smaller(dirtied, sent));
+    ac_raise(written, dirtied / 2);
+    if (closes) /* Until then a long write() may be under way, and not yet count as sent. */
+        ac_raise(written, dirtied - sent);
+}
+
+/* Call it right after `ac_update_members`, before anything more is reaped. `closes` says that
+ * the tree has finished a piece of work.
  *
  * The dead have used at least what their reapers were credited with, and at least what we last
  * saw of them. Only the second has the children of a parent that ignores SIGCHLD. */
-void ac_add_up_totals(void)
+void ac_add_up_totals(int closes)
 {
     enum { ROUNDING_US = 20000 }; /* /proc gives a member's credit in two counts of ticks */
-    int64_t living[AC_FIGURES] = {0}, credited[AC_FIGURES];
+    int64_t living[AC_FIGURES], credited[AC_FIGURES];
+    ac_clear(living, sizeof living);
     read_reaped(credited);
     for (int i = 0; i < ac_tree.count; i++) {
         const struct ac_member *member = &ac_tree.members[i];
@@ -71,11 +90,13 @@ void ac_add_up_totals(void)
         credited[AC_CPU_US] += member->stat.reaped.total_us;
         credited[AC_SYSTEM_US] += member->stat.reaped.system_us;
         credited[AC_FAULTS] += member->stat.reaped_faults;
-        credited[AC_WRITTEN] += member->written - member->written_itself;
+        for (int j = 0; j < AC_IO_FIGURES; j++)
+            credited[j] += member->io[j] - member->own_io[j];
         time_went_missing |= member->stat.ignores_children;
     }
     for (int i = 0; i < AC_FIGURES; i++)
         ac_raise(&ac_totals[i], living[i] + ac_larger(credited[i], ac_tree.departed[i]));
+    work_out_writes(closes);
     int64_t uncredited_us = ac_tree.departed[AC_CPU_US] - credited[AC_CPU_US];
     time_went_missing |= uncredited_us > (int64_t)ROUNDING_US * ac_tree.count;
 }
@@ -87,6 +108,7 @@ int64_t ac_raise_totals(void)
     int64_t reaped[AC_FIGURES], largest = read_reaped(reaped), counted_ns;
     for (int i = 0; i < AC_FIGURES; i++)
         ac_raise(&ac_totals[i], reaped[i]);
+    work_out_writes(0);
 
     struct ac_time in_cgroup;
     ac_cgroup_time(&in_cgroup);

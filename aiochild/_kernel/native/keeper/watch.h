@@ -5,7 +5,18 @@
 #pragma GCC visibility push(hidden)
 
 /* The figures that only grow, and that a process passes on to whoever reaps it. */
-enum { AC_CPU_US, AC_SYSTEM_US, AC_FAULTS, AC_WRITTEN, AC_FIGURES };
+enum {
+    /* The first three are bytes, from /proc/PID/io. */
+    AC_DIRTIED,   /* pages of files on disk that were changed */
+    AC_CANCELLED, /* changed pages that were dropped before they reached the disk */
+    AC_SENT,      /* what write() and its like took, for a file or for anything else */
+    AC_IO_FIGURES,
+    AC_CPU_US = AC_IO_FIGURES,
+    AC_SYSTEM_US,
+    AC_FAULTS,
+    AC_WRITTEN, /* to disk: only a total, which follows from the first three */
+    AC_FIGURES
+};
 
 /* ---- members.c: who is in the tree ---- */
 
@@ -23,8 +34,9 @@ struct ac_member {
     int64_t clock_ns;
     struct ac_stat stat;
     struct ac_resident resident;
-    /* Bytes written to disk: with those of the children that it has reaped, and without. */
-    int64_t written, written_itself, reaped_faults_then;
+    /* With the figures of the children that it has reaped, and without. */
+    int64_t io[AC_IO_FIGURES], own_io[AC_IO_FIGURES];
+    int64_t reaped_faults_then; /* when those were read */
     /* memory.c leaves these, in bytes. */
     int64_t share, exclusive, lazily_freed, resident_pages_then;
     int64_t mapped_before; /* for peak.c */
@@ -46,6 +58,7 @@ int ac_any_member_has_run(void);
 long ac_update_members(void);
 int ac_is_helper(const struct ac_member *member);
 void ac_add_own_use(int64_t *figures, const struct ac_member *member);
+long ac_read_io(int pid, int64_t *figures);
 void ac_read_resident(int thread, struct ac_resident *resident);
 long ac_read_as_owner(struct ac_member *member, long (*read)(struct ac_member *));
 
@@ -55,7 +68,7 @@ extern int64_t ac_totals[AC_FIGURES];
 
 long ac_open_counter(int event, int pid, int sample_period, uint64_t flags);
 void ac_count_cpu_time(int adopted);
-void ac_add_up_totals(void);
+void ac_add_up_totals(int closes);
 int64_t ac_raise_totals(void);
 
 /* ---- memory.c and shmem.c: what the tree holds now ---- */
