@@ -65,13 +65,8 @@ def judge(argv: list[str], problem: Problem) -> str:
     if usage is None or usage.peak_memory is None or status is None:
         return "no verdict: the submission killed its keeper"
     cpu, peak = usage.user_time + usage.system_time, usage.peak_memory
-    # A submission can pass a limit and end between two samples, so the figures count too.
     if result.stopped_by in VERDICTS:
         verdict = VERDICTS[result.stopped_by]
-    elif cpu > problem.cpu:
-        verdict = VERDICTS["cpu_time"]
-    elif peak > problem.memory:
-        verdict = VERDICTS["memory"]
     elif status != 0:
         verdict = f"runtime error ({status.describe()})"
     elif problem.expected is None or result.stdout.split() == problem.expected.split():

@@ -215,7 +215,7 @@ void ac_limits_enforce(void)
 void ac_limits_sample_now(void)
 {
     if (limits && !verdict)
-        sample(AC_WHEN_DUE);
+        sample(AC_AT_ONCE);
 }
 
 /* Puts the tree's figures in a message, with the verdict on them.
