@@ -82,7 +82,7 @@ def judge_samples() -> None:
     samples = {
         "print(int(input()) * 2)": usual,
         "print(0)": usual,
-        "import socket; socket.socket()": usual,
+        "print(1 / 0)": usual,
         "import time; time.sleep(60)": replace(usual, wall=0.3),
         "while True: pass": replace(usual, cpu=0.3),
         "data = [b'x' * 2**20 for _ in range(500)]": usual,
