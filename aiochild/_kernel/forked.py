@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from .._model.command import Command
-from . import environment, fds, features, limits, sandbox, sockets
+from . import environment, fds, features, identity, limits, sandbox, sockets
 from .containment import members_of
 from .keeper import UnderKeeper
 from .launch import ENGINE_OPTIONS, Launcher
@@ -24,9 +24,7 @@ from .tether import tie_to_thread
 _MOST_PASSED = 240  # The rest of what one message can carry is for our own descriptors.
 _REASONS = {
     "executable": "the child is a fork of its interpreter",
-    **dict.fromkeys(
-        ("user", "group", "extra_groups"), "the child has a copy of the server's memory"
-    ),
+    **dict.fromkeys(identity.OPTIONS, "a function has the server's open files, so use its run()"),
 }
 
 
@@ -47,27 +45,25 @@ class ForkLauncher(Launcher):
         deliver: Takes over our end of the child's data socket. It also gets the plan, and the
             bytes that it must send first.
         by_value: Has the server import cloudpickle before it forks.
-        is_isolated: Keeps the files and the shared memory of the server's modules from the child.
     """
 
     name = "a fork server"
     options = ENGINE_OPTIONS | {"cwd", "env", "extra_env", "pass_fds", "umask", "nice", "rlimits"}
     options |= limits.OPTIONS | sandbox.OPTIONS
     execs = False
+    is_isolated = False
 
     def __init__(
         self,
         control: fds.Fd,
         server: Process | None,
         deliver: Callable[[fds.Fd, Plan, bytes], None],
-        by_value: bool = False,
-        is_isolated: bool = False,
+        by_value: bool,
     ) -> None:
         self._control = control
         self._server = server
         self._deliver = deliver
         self._by_value = by_value
-        self._is_isolated = is_isolated
 
     @classmethod
     def check(cls, command: Command) -> None:
@@ -113,7 +109,7 @@ class ForkLauncher(Launcher):
                 plan,
                 has_directory=len(attached) == 3,
                 wants_pidfd=wants_pidfd,
-                is_isolated=self._is_isolated,
+                is_isolated=self.is_isolated,
             )
             self._deliver(data.moved(), plan, head)
         except BaseException:
@@ -140,6 +136,13 @@ class ForkLauncher(Launcher):
             raise ServerBusy from None
         except ConnectionError:
             pass  # The channel ends, as it would had the server died a moment later.
+
+
+class ProgramLauncher(ForkLauncher):
+    """Asks for a child that gives up the files and the shared memory of the server's modules."""
+
+    options = ForkLauncher.options | identity.OPTIONS
+    is_isolated = True
 
 
 class ForkedProcess(RemoteProcess):
@@ -233,9 +236,11 @@ def _fail_if_starting(process: Process) -> None:
 
 
 def _explain(report: Report, plan: Plan) -> tuple[str, bytes] | None:
-    if report.step != lib.AC_STEP_ISOLATE:
-        return None
-    return "cannot keep the fork server's files and shared memory from the program", plan.program
+    if report.step == lib.AC_STEP_THREADS and plan.command.sandbox is None:
+        return "cannot change the user of a child in which a module started a thread", plan.program
+    if report.step == lib.AC_STEP_ISOLATE:
+        return "cannot keep the server's files and shared memory from the program", plan.program
+    return None
 
 
 def _wake(server: Process | None) -> None:

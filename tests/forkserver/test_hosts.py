@@ -41,6 +41,7 @@ def test_the_childrens_groups_die_with_a_killed_host(way, with_the_server, nothi
     assert wait_until(lambda: not nothing_leaks.marked())
 
 
+@pytest.mark.one_loop
 def test_a_result_too_large_for_the_host_is_one_memory_error(loop_name, monkeypatch):
     monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or a free-threaded Python has 1 GiB in hand
     code = """

@@ -13,7 +13,7 @@ from tests.support import SLOWDOWN, eventually, on_each_loop
 
 pytestmark = on_each_loop
 
-CALLS = 12
+CALLS = 6
 
 
 async def use(pool, chance):

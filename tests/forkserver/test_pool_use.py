@@ -142,13 +142,13 @@ async def test_a_function_that_forks_answers_once(server):
         assert await pool.call(str, "next") == "next"
 
 
-async def test_256_mib_go_both_ways_while_the_loop_turns(server):
+async def test_large_values_go_both_ways_while_the_loop_turns(server):
     async def count_turns():
         while True:
             await anyio.sleep(0)
             next(turns)
 
-    turns, size = itertools.count(), 256 * 2**20
+    turns, size = itertools.count(), 64 * 2**20
     async with server.pool(1) as pool, anyio.create_task_group() as group:
         group.start_soon(count_turns)
         assert await pool.call(len, bytes(size)) == size

@@ -250,7 +250,7 @@ async def test_what_needs_a_new_interpreter_is_refused_by_name(server):
         ([sys.executable, "script.py"], {}, ValueError, "without the interpreter"),
         (["a\0"], {}, ValueError, "NUL|null"),
         (["-c", ""], {"extra_env": {"PYTHONHASHSEED": "77"}}, ValueError, "PYTHONHASHSEED"),
-        (["-c", ""], {"user": "nobody"}, TypeError, "user"),
+        (["-c", ""], {"executable": "sh"}, TypeError, "executable"),
         (["-c", ""], {"no_such_option": 1}, TypeError, "no_such_option"),
     ]:
         with pytest.raises(kind, match=message):

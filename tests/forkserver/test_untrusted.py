@@ -12,8 +12,8 @@ import aiochild
 from aiochild import ForkServer, Limits, Sandbox
 from tests.forkserver import functions
 from tests.sandbox.conftest import host, outside, work  # noqa: F401
-from tests.sandbox.hosts import on_each_isolation_once
-from tests.support import on_one_loop
+from tests.sandbox.hosts import on_each_isolation, on_each_isolation_once
+from tests.support import needs_root, on_one_loop
 from tests.support.processes import is_alive
 
 MIB = 2**20
@@ -178,3 +178,38 @@ def test_each_isolation_confines_programs_functions_and_pools(work, outside):  #
 
     anyio.run(main)
     assert ((work / "inside").read_text(), (outside / "file").read_text()) == ("aa", "precious!")
+
+
+RIGHTS = """
+for line in open("/proc/self/status"):
+    if line.startswith(("Uid", "Gid", "Groups", "CapInh", "CapPrm", "CapEff", "CapAmb", "NoNew")):
+        print(line.strip())
+print(len(__import__("os").listdir("/proc/self/fd")))
+"""
+
+
+@on_each_isolation
+def test_it_has_the_rights_of_a_new_interpreter_and_no_more():
+    async def main():
+        async with ForkServer() as server:
+            warm = await server.run(["-c", RIGHTS], sandbox=Sandbox())
+        new = await aiochild.run([sys.executable, "-c", RIGHTS], sandbox=Sandbox())
+        assert warm.stdout == new.stdout
+
+    anyio.run(main)
+
+
+@needs_root
+@on_each_isolation_once
+def test_it_can_run_as_another_user():
+    async def main():
+        async with ForkServer() as server:
+            for options in ({}, {"sandbox": Sandbox(), "limits": Limits(memory=64 * MIB)}):
+                result = await server.run(["-c", RIGHTS], user=65534, group=1, text=True, **options)
+                seen = [line.split()[1:] for line in result.stdout.splitlines()]
+                assert seen[:2] == [["65534"] * 4, ["1"] * 4] and "0" not in seen[2]
+                assert seen[3:7] == [["0" * 16]] * 4
+                with pytest.raises(aiochild.ChildTimeout):
+                    await server.run(["-c", "while 1: 0"], user=65534, timeout=0.05, **options)
+
+    anyio.run(main)

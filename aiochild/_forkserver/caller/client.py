@@ -225,8 +225,7 @@ class ForkServer:
 
         Args:
             arguments: `["script.py", ...]`, `["-m", "module", ...]` or `["-c", "code", ...]`.
-            options: Those of `aiochild.run`, but for `executable`, `die_with_parent` and a change
-                of user.
+            options: Those of `aiochild.run`, but for `executable` and `die_with_parent`.
 
         Raises:
             ValueError: `arguments` begins with another of Python's flags, or the environment sets

@@ -21,7 +21,7 @@ from ..._engine.shutdown import shut_down, until_started
 from ..._engine.start import Started, start
 from ..._io.routes import DEVNULL, INHERIT, PIPE, Routes
 from ..._kernel import fds, sockets
-from ..._kernel.forked import ForkLauncher, stream_pair
+from ..._kernel.forked import ForkLauncher, ProgramLauncher, stream_pair
 from ..._kernel.plan import Plan
 from ..._kernel.process import Process
 from ..._loops.reactor import Reactor
@@ -89,13 +89,8 @@ class Link:
         return False
 
     def launcher_for(self, request: Request) -> ForkLauncher:
-        return ForkLauncher(
-            self.control,
-            self._process,
-            request.deliver,
-            by_value=request.needs_cloudpickle,
-            is_isolated=request.role == wire.RUN,
-        )
+        kind = ProgramLauncher if request.role == wire.RUN else ForkLauncher
+        return kind(self.control, self._process, request.deliver, request.needs_cloudpickle)
 
     # ---- A server of our own
 

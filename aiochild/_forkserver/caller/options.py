@@ -11,7 +11,7 @@ from typing import Any, Literal
 from ..._engine.settings import LineOptions, StreamOptions
 from ..._io.capture import Keep
 from ..._io.feed import Source
-from ..._kernel.forked import ForkLauncher
+from ..._kernel.forked import ForkLauncher, ProgramLauncher
 from ..._model.command import Command
 from ..._model.limits import Limits
 from ..._model.messages import printable
@@ -86,7 +86,7 @@ def to_program(arguments: Sequence[Word], options: Mapping[str, Any]) -> Command
     if isinstance(arguments, (str, bytes)) or not isinstance(arguments, Sequence):
         raise TypeError(f"arguments must be a list, not {type(arguments).__name__}: {_FORMS}")
     command = Command([sys.executable, *arguments], **options)
-    ForkLauncher.check(command)
+    ProgramLauncher.check(command)
     first = os.fsdecode(command.argv[1]) if arguments else ""
     if first == sys.executable:
         raise ValueError(f"give the arguments without the interpreter: {_FORMS}")

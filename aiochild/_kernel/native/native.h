@@ -54,6 +54,7 @@ int ac_child_main(void *block);
 _Noreturn void ac_fail(struct ac_block *block, int step, long result, int index);
 int ac_leads_session(const struct ac_plan *plan);
 void ac_set_up(struct ac_block *block);
+void ac_change_identity(struct ac_block *block, const struct ac_identity *ids);
 _Noreturn void ac_finish(struct ac_block *block);
 _Noreturn void ac_become_keeper(struct ac_block *block);
 _Noreturn void ac_hand_over(struct ac_block *block);

@@ -164,7 +164,7 @@ void ac_set_up(struct ac_block *block)
 }
 
 /* Never reached in shared memory: see choose_sharing. */
-static void change_identity(struct ac_block *block, const struct ac_identity *ids)
+void ac_change_identity(struct ac_block *block, const struct ac_identity *ids)
 {
     size_t group_count = (ac_body_size(ids) - sizeof *ids) / sizeof(uint32_t);
     if (ids->sets_groups)
@@ -195,7 +195,7 @@ _Noreturn void ac_finish(struct ac_block *block)
     const struct ac_identity *ids = ac_record(block, AC_RECORD_IDENTITY);
     pass_on_descriptors(block, 0);
     if (ids)
-        change_identity(block, ids);
+        ac_change_identity(block, ids);
     if (ac_record(block, AC_RECORD_SANDBOX))
         ac_enter_sandbox(block);
     reset_signals(block);

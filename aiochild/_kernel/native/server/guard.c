@@ -9,9 +9,10 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+/* Root in a container may not ask about another user's process. That counts as marked. */
 static uint64_t limit_of(int pid)
 {
-    uint64_t limit[2] = {UINT64_MAX, UINT64_MAX};
+    uint64_t limit[2] = {0, 0};
     RAW(SYS_prlimit64, pid, RLIMIT_LOCKS, 0, limit);
     return limit[1];
 }
@@ -27,10 +28,8 @@ static void kill_if_orphan(int pid, void *count)
 {
     siginfo_t info; /* A child that we have not reaped keeps its number. */
     if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0 &&
-        limit_of(pid) < limit_of(0)) {
-        kill(pid, SIGKILL);
+        limit_of(pid) < limit_of(0) && !ac_is_a_calls_child(pid) && kill(pid, SIGKILL) == 0)
         ++*(int *)count;
-    }
 }
 
 /* Returns whether there were any. Their own children are orphans by the next call. */

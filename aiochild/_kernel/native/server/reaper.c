@@ -109,6 +109,11 @@ static int channel_of(int pid, enum ac_role role)
     return -1;
 }
 
+int ac_is_a_calls_child(int pid)
+{
+    return channel_of(pid, AC_RUNNING) >= 0;
+}
+
 /* Ends the calls whose child has been reaped, and of which nothing more is left. */
 static void finish_lingering(void)
 {

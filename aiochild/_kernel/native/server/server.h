@@ -53,6 +53,7 @@ int ac_kill_orphans(void);
 void ac_post(int channel, struct ac_message message);
 void ac_tell_failure(int channel, int pid, const struct ac_report *report);
 void ac_refuse(int channel, int error);
+int ac_is_a_calls_child(int pid);
 void ac_obey(int channel);
 void ac_kill_children_of(int client);
 void ac_reap(void);

@@ -139,15 +139,25 @@ static void tell_start(int pid, int pidfd)
     RAW(SYS_close, channel);
 }
 
-/* An at-fork handler may have started a thread, which would stay outside. */
-static void enter_sandbox(void)
+/* A sandbox and a change of ids each hold for one thread, and an at-fork handler may have started
+ * another. */
+static void confine(void)
 {
+    const struct ac_identity *ids = ac_record(block, AC_RECORD_IDENTITY);
+    const int has_sandbox = ac_record(block, AC_RECORD_SANDBOX) != NULL;
+    if (!ids && !has_sandbox)
+        return;
     struct stat threads;
     if (stat("/proc/self/task", &threads) < 0)
         ac_fail(block, AC_STEP_THREADS, -errno, 0);
     if (threads.st_nlink != 3) /* 2, and 1 for each */
         ac_fail(block, AC_STEP_THREADS, -EBUSY, 0);
-    ac_enter_sandbox(block);
+    if (ids) {
+        ac_change_identity(block, ids);
+        RAW(SYS_prctl, PR_SET_DUMPABLE, 1); /* as after an exec, so that it owns its /proc/self */
+    }
+    if (has_sandbox)
+        ac_enter_sandbox(block);
 }
 
 /* Carries out the plan, and tells the caller. Returns what ac_changed_streams does. */
@@ -162,8 +172,7 @@ int ac_worker_start(void)
     if (!(block->plan.flags & (AC_NEW_GROUP | AC_NEW_SESSION)))
         RAW(SYS_setpgid, 0, call.group); /* refused if the server is in another session */
     ac_set_up(block);
-    if (ac_record(block, AC_RECORD_SANDBOX))
-        enter_sandbox();
+    confine();
     ac_close_sources(block, 1);
     if (adoption[1] >= 0)
         RAW(SYS_close, adoption[1]);
