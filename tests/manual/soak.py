@@ -1,5 +1,5 @@
-"""Many children with random timeouts, cancellations and kills; as many through run_many; and
-as many calls to a pool, some of which crash, time out or are cancelled.
+"""Many children with random timeouts, cancellations, kills, sandboxes and shell sessions; as many
+through run_many; and as many calls to a pool, some of which crash, time out or are cancelled.
 
     python -m tests.manual.soak [COUNT [asyncio | trio]]
 
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -61,10 +62,33 @@ async def is_killed(chance, contain):
         assert await child.wait(60) == -number, child
 
 
+async def is_sandboxed(chance, contain):
+    """It makes a temporary file, and then exits, times out or is cancelled."""
+    script = aiochild.shell('echo x >"$TMPDIR/file" && exec sleep 0.01')
+    options = {"sandbox": aiochild.Sandbox(), "limits": aiochild.Limits(memory=64 << 20)}
+    with anyio.move_on_after(chance.uniform(0, 0.2)), suppress(aiochild.ChildTimeout):
+        await aiochild.run(script, timeout=chance.uniform(0, 0.2), **options)
+
+
+async def is_a_session(chance, contain):
+    """Its state survives a line that is cut short, and its background job ends with it."""
+    sandbox = chance.choice([None, aiochild.Sandbox()])
+    with anyio.move_on_after(chance.choice([chance.uniform(0, 0.1), None])):
+        async with aiochild.ShellSession(sandbox=sandbox, grace=0.2) as session:
+            await session.run("kept=1; sleep 60 &")
+            with suppress(aiochild.ChildTimeout):
+                await session.run("kept=2; sleep 60", timeout=chance.uniform(0, 0.02))
+            assert (await session.run("echo $kept")).stdout == b"1\n"
+
+
+FATES = {exits: 20, races_its_timeout: 20, is_cancelled: 20, is_killed: 20}
+FATES |= {is_sandboxed: 5, is_a_session: 1}
+
+
 async def at_random(count, note):
     async def work():
         for index in indexes:
-            fate = chance.choice([exits, races_its_timeout, is_cancelled, is_killed])
+            fate = chance.choices(list(FATES), FATES.values())[0]
             await fate(chance, chance.choices(["group", "process", "tree"], [6, 3, 1])[0])
             fates[fate.__name__] += 1
             note(index)
