@@ -6,6 +6,8 @@
 #include "supervisor.h"
 
 #include <net/if.h>
+#include <pthread.h>
+#include <sys/prctl.h>
 
 static bool is_confined(const struct sv_socket *socket)
 {
@@ -46,6 +48,43 @@ static bool is_direct(const char *path, const struct sv_place *place)
            !strcmp(path + size + 1, place->name);
 }
 
+struct binding {
+    int folder, socket;
+    const struct sv_address *address;
+    long result;
+};
+
+static void *confine_and_bind(void *argument)
+{
+    enum { CREATE_RULESET = 444, ADD_RULE, RESTRICT_SELF, PATH_BENEATH = 1, MAKE_SOCKET = 1 << 9 };
+    struct binding *binding = argument;
+    const struct {
+        uint64_t rights;
+        int32_t folder;
+    } rule = {MAKE_SOCKET, binding->folder};
+    SV_OWNED ruleset = (int)RAW(CREATE_RULESET, &rule.rights, sizeof rule.rights, 0);
+    long result = ruleset < 0 ? ruleset : RAW(ADD_RULE, ruleset, PATH_BENEATH, &rule, 0);
+    if (result == 0 && (result = RAW(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1)) == 0)
+        result = RAW(RESTRICT_SELF, ruleset, 0);
+    if (result == 0)
+        result = sv_result(bind(binding->socket, &binding->address->any, binding->address->size));
+    binding->result = result;
+    return NULL;
+}
+
+/* The kernel looks the path up again, and another sandbox in the same folder could put a symlink
+ * in it meanwhile. So a thread binds that Landlock keeps to the folder which we judged. That folder
+ * may hold an exception, but then its path is pinned. */
+static long bind_beneath(int folder, int socket, const struct sv_address *address)
+{
+    struct binding binding = {folder, socket, address, 0};
+    pthread_t thread; /* it inherits the caller's ids from ours */
+    int error = pthread_create(&thread, NULL, confine_and_bind, &binding);
+    if (error == 0)
+        pthread_join(thread, NULL);
+    return error ? -error : binding.result;
+}
+
 static long bind_to_path(struct sv_call *call, const struct sv_socket *socket,
                          const struct sv_address *address)
 {
@@ -61,10 +100,8 @@ static long bind_to_path(struct sv_call *call, const struct sv_socket *socket,
     long result = sv_use_umask(call);
     if (result < 0)
         return result;
-    /* Programs read the address back, so we keep the caller's where that is safe. It is if it
-     * has no symlink, since nothing in this folder's path can be renamed but through us. */
-    if (is_direct(path, &place))
-        return sv_result(bind(socket->fd, &address->any, address->size));
+    if (is_direct(path, &place)) /* Programs read the address back, so we keep it if we can. */
+        return bind_beneath(place.folder, socket->fd, address);
     struct sockaddr_un relative = {.sun_family = AF_UNIX};
     if (strlen(place.name) >= sizeof relative.sun_path)
         return -ENAMETOOLONG;
