@@ -18,6 +18,8 @@ int ac_tether_tie(int target, int *ends)
     RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, 0, limit);
     if ((uint64_t)ends[1] >= limit[0] - limit[0] / 4)
         result = -EMFILE;
+    else /* Even an empty pipe counts in full against the pages that a user's pipes may have. */
+        RAW(SYS_fcntl, ends[0], F_SETPIPE_SZ, 1);
     for (int i = 0; i < 2 && result >= 0; i++)
         if ((result = RAW(SYS_fcntl, ends[i], F_SETOWN, target)) >= 0 &&
             (result = RAW(SYS_fcntl, ends[i], F_SETSIG, SIGKILL)) >= 0)
