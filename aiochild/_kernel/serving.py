@@ -63,15 +63,15 @@ def _check(result: int) -> None:
 
 def receive_plan() -> int:
     """Returns the data socket. If the plan needs a keeper, it returns in that keeper's child."""
-    data: int = lib.ac_worker_receive()
-    if lib.ac_worker_prepare_keeper():
-        lib.ac_worker_forked(fork())
+    data: int = lib.ac_fork_receive()
+    if lib.ac_fork_prepare_keeper():
+        lib.ac_fork_again(fork())
     return data
 
 
 def carry_out_plan() -> int:
     """Returns a bit for each standard stream that is now another file than the server's."""
-    changed: int = lib.ac_worker_start()
+    changed: int = lib.ac_fork_start()
     return changed
 
 

@@ -169,7 +169,7 @@ async def test_a_server_that_dies_fails_the_running_call_and_is_replaced(server,
 
 def lose_the_server_of(server, pid):
     """A server that dies closes its children's channels one by one. This is the first."""
-    (process,) = (each._process for each in server._session._children if each.pid == pid)
+    (process,) = (each._process for each in server._dispatcher._children if each.pid == pid)
     with socket.socket(fileno=os.dup(process.containment.channel.number)) as channel:
         channel.shutdown(socket.SHUT_RDWR)
 

@@ -22,12 +22,12 @@ from ..._model.options import Word
 from ..._model.result import Result
 from ..protocol import wire
 from ..protocol.handshake import check_key
+from .dispatcher import Dispatcher
 from .link import Link
 from .options import CallOptions, ChildOptions, SpawnOptions, name_of, to_command, to_program
 from .pickling import Call, load_outcome
 from .pool import Pool
 from .request import Request, no_reply
-from .session import Session
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class ForkServer:
             result = await server.run(["solution.py"], input="3 4", timeout=2)
     """
 
-    _session: Session | None = None
+    _dispatcher: Dispatcher | None = None
     _entered = False
     _connects = False
 
@@ -96,19 +96,19 @@ class ForkServer:
     # ---- The block
 
     async def __aenter__(self) -> Self:
-        if self._entered and (self._session is None or self._session.owner == os.getpid()):
+        if self._entered and (self._dispatcher is None or self._dispatcher.owner == os.getpid()):
             raise RuntimeError("this ForkServer is already in use")
-        session = Session(current_loop(), self._opener())
-        self._entered, self._session = True, None
+        dispatcher = Dispatcher(current_loop(), self._opener())
+        self._entered, self._dispatcher = True, None
         try:
-            await session.loop.checkpoint()
-            if warning := (await session.open()).warning:
+            await dispatcher.loop.checkpoint()
+            if warning := (await dispatcher.open()).warning:
                 warnings.warn(warning, RuntimeWarning, stacklevel=2)
         except BaseException as error:
             self._entered = False
-            await session.close(error)
+            await dispatcher.close(error)
             raise
-        self._session = session
+        self._dispatcher = dispatcher
         return self
 
     def _opener(self) -> Callable[[Link], Coroutine[Any, Any, None]]:
@@ -123,16 +123,16 @@ class ForkServer:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        session, self._session = self._session, None
+        dispatcher, self._dispatcher = self._dispatcher, None
         self._entered = False
-        if session is not None and session.owner == os.getpid():
-            await session.close(error)
+        if dispatcher is not None and dispatcher.owner == os.getpid():
+            await dispatcher.close(error)
 
-    def _current_session(self) -> Session:
-        if self._session is None:
+    def _current_dispatcher(self) -> Dispatcher:
+        if self._dispatcher is None:
             raise RuntimeError("this ForkServer is not running: use it inside `async with`")
-        self._session.check_caller()
-        return self._session
+        self._dispatcher.check_caller()
+        return self._dispatcher
 
     # ---- Children
 
@@ -247,7 +247,7 @@ class ForkServer:
     def _request(
         self, command: Command, routes: Routes, role: str, call: Call | None = None
     ) -> Request:
-        return Request(Scope(self._current_session().loop), command, routes, role, call)
+        return Request(Scope(self._current_dispatcher().loop), command, routes, role, call)
 
     @uninterrupted
     async def _execute(self, request: Request, settings: Settings) -> Execution:
@@ -256,7 +256,9 @@ class ForkServer:
         on_start = on_start_of(request.scope, settings)
         try:
             with closing(request):
-                child = await self._current_session().start(request, execution.deadlines.countdown)
+                child = await self._current_dispatcher().start(
+                    request, execution.deadlines.countdown
+                )
                 execution.add(child)
                 if on_start is not None and child.lifecycle.has_started:
                     execution.announce(child, on_start)
@@ -299,7 +301,7 @@ class ForkServer:
     @uninterrupted
     async def _open_child(self, command: Command, routes: Routes, call: Call) -> Child:
         with closing(self._request(command, routes, wire.SPAWN, call)) as request:
-            return spawned_child(request.scope, await self._current_session().start(request))
+            return spawned_child(request.scope, await self._current_dispatcher().start(request))
 
     def pool(
         self,
@@ -324,7 +326,7 @@ class ForkServer:
             async with server.pool(4, limits=Limits(cpu_time=10)) as pool:
                 print(await pool.call(pow, 2, 100))
         """
-        return Pool(self._current_session, size, max_calls, dict(options))
+        return Pool(self._current_dispatcher, size, max_calls, dict(options))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a ForkServer cannot be pickled or copied: share it with an address")
@@ -332,7 +334,7 @@ class ForkServer:
     def __repr__(self) -> str:
         role = "client of" if self._connects else "at"
         where = "" if self._address is None else f" {role} {self._address!r}"
-        return f"<ForkServer{where}, {'not running' if self._session is None else 'running'}>"
+        return f"<ForkServer{where}, {'not running' if self._dispatcher is None else 'running'}>"
 
 
 def _check_address(address: object) -> str:

@@ -16,7 +16,7 @@ _RANDOM_MODULES = ("random", "numpy.random")
 
 
 class ChildTraceback(Exception):
-    """The `__cause__` of an exception from another process. It prints as its traceback there."""
+    """The `__cause__` of a function's exception. Its message is the traceback in the child."""
 
 
 class _Parts(list[bytes]):
@@ -56,7 +56,7 @@ def check_function(function: object) -> None:
 
 
 class Call:
-    """A function and its arguments, as they are now."""
+    """A function and its arguments, pickled at once so that later changes miss the child."""
 
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         check_function(function)
@@ -80,6 +80,8 @@ class Call:
 
 
 class _OutcomeUnpickler(pickle.Unpickler):
+    """Finds what a child names under the server's name for this package."""
+
     copies: Sequence[object]
 
     def find_class(self, module: str, name: str) -> Any:

@@ -20,9 +20,9 @@ from ..._loops.interface import uninterrupted
 from ..._loops.reactor import Reactor
 from ..._model import checks
 from ..._model.sandbox import Sandbox
+from .dispatcher import Dispatcher
 from .options import to_command
 from .pickling import Call, check_function, load_outcome
-from .session import Session
 from .worker import Context, Worker
 
 T = TypeVar("T")
@@ -47,17 +47,17 @@ class Pool:
 
     def __init__(
         self,
-        get_session: Callable[[], Session],
+        get_dispatcher: Callable[[], Dispatcher],
         size: int | None,
         max_calls: int | None,
         options: dict[str, Any],
     ) -> None:
-        self._get_session = get_session
+        self._get_dispatcher = get_dispatcher
         self._size = check_limit("size", size)
         self._max_calls = None if max_calls is None else checks.integer("max_calls", max_calls, 1)
         self._routes = _take_routes(options)
         self._command = to_command("pool", "worker", options)
-        self._session: Session | None = None  # inside the block
+        self._dispatcher: Dispatcher | None = None  # inside the block
         self._was_entered = False
         self._workers: list[Worker] = []
         self._idle: Fifo[Worker] = Fifo()
@@ -69,17 +69,17 @@ class Pool:
     async def __aenter__(self) -> Self:
         if self._was_entered:
             raise RuntimeError("a pool can be entered only once")
-        session = self._get_session()
+        dispatcher = self._get_dispatcher()
         self._was_entered = True
         try:
-            await session.loop.checkpoint()
+            await dispatcher.loop.checkpoint()
             self._fix_relative_paths()
             for _ in range(self._size):
-                await self._add_worker(session).until_started()
+                await self._add_worker(dispatcher).until_started()
         except BaseException as error:
             await self._close(error)
             raise
-        self._session, self._idle = session, Fifo(self._workers)
+        self._dispatcher, self._idle = dispatcher, Fifo(self._workers)
         return self
 
     def _fix_relative_paths(self) -> None:
@@ -95,8 +95,8 @@ class Pool:
             if isinstance(route, File):
                 route.path = _absolute(route.path)
 
-    def _add_worker(self, session: Session) -> Worker:
-        self._workers.append(Worker(session, self._command, self._routes, self._max_calls))
+    def _add_worker(self, dispatcher: Dispatcher) -> Worker:
+        self._workers.append(Worker(dispatcher, self._command, self._routes, self._max_calls))
         return self._workers[-1]
 
     @uninterrupted
@@ -106,8 +106,8 @@ class Pool:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        session, self._session = self._session, None
-        if session is not None and session.owner == os.getpid():
+        dispatcher, self._dispatcher = self._dispatcher, None
+        if dispatcher is not None and dispatcher.owner == os.getpid():
             await self._close(error)
 
     async def _close(self, cause: BaseException | None) -> None:
@@ -122,11 +122,11 @@ class Pool:
             for worker in workers if cause is None else ():
                 await worker.until_closed()
 
-    def _current_session(self) -> Session:
-        if self._session is None:
+    def _current_dispatcher(self) -> Dispatcher:
+        if self._dispatcher is None:
             raise RuntimeError("this pool is not running: use it inside `async with`")
-        self._session.check_caller()
-        return self._session
+        self._dispatcher.check_caller()
+        return self._dispatcher
 
     # ---- Calls
 
@@ -172,7 +172,7 @@ class Pool:
 
     @uninterrupted
     async def _run(self, call: Call, context: Context, timeout: float | None) -> Any:
-        loop = self._current_session().loop
+        loop = self._current_dispatcher().loop
         worker = await self._idle.acquire(loop)
         assert worker is not None
         try:
@@ -190,10 +190,10 @@ class Pool:
             self._idle.release(worker)
         return load_outcome(outcome, call.copies)
 
-    def _check_still_open(self) -> Session:
-        if self._session is None:
+    def _check_still_open(self) -> Dispatcher:
+        if self._dispatcher is None:
             raise RuntimeError("this pool was closed before the call could start")
-        return self._session
+        return self._dispatcher
 
     async def _retire(self, worker: Worker) -> None:
         """Raises what an output function raised for a worker that no call was using."""
@@ -208,10 +208,10 @@ class Pool:
 
     def _replace(self, worker: Worker) -> Worker:
         """Only a call starts a new worker, so one that cannot start makes no endless loop."""
-        session = self._check_still_open()
+        dispatcher = self._check_still_open()
         self._workers.remove(worker)
         self._retired.append(worker)
-        return self._add_worker(session)
+        return self._add_worker(dispatcher)
 
     @overload
     def map(
@@ -270,7 +270,7 @@ class Pool:
         raise TypeError("a Pool cannot be pickled or copied")
 
     def __repr__(self) -> str:
-        return f"<Pool of {self._size}, {'not running' if self._session is None else 'running'}>"
+        return f"<Pool of {self._size}, {'not running' if self._dispatcher is None else 'running'}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -309,7 +309,7 @@ class Calls(Schedule[FinishedCall[T]]):
     def _prepare(
         self, loop: Reactor, index: int, item: Any
     ) -> Callable[[], Awaitable[FinishedCall[T]]]:
-        self._pool._current_session()  # If it is closed, that is no item's fault.
+        self._pool._current_dispatcher()  # If it is closed, that is no item's fault.
         try:
             call = Call(self._function, (item,))
             return partial(self._run, index, call, Context.now(self._pool._command))

@@ -20,10 +20,10 @@ from ..._loops.scope import Scope, can_await
 from ..._model.command import Command, given_options, with_options
 from ..._model.outcome import Outcome
 from ..protocol import wire
+from .dispatcher import Dispatcher
 from .options import name_of
 from .pickling import Call
 from .request import Request, never_sent, no_reply, search_path
-from .session import Session
 
 # What a call has on top of its timeout: for a worker to start, and again to load the function.
 TIME_TO_BEGIN = 5.0
@@ -66,11 +66,11 @@ class Worker:
     """
 
     def __init__(
-        self, session: Session, command: Command, routes: Routes, max_calls: int | None
+        self, dispatcher: Dispatcher, command: Command, routes: Routes, max_calls: int | None
     ) -> None:
-        self._session = session
+        self._dispatcher = dispatcher
         self._calls_left = max_calls
-        self._scope = Scope(session.loop)
+        self._scope = Scope(dispatcher.loop)
         self._request = Request(self._scope.nested(), command, routes, wire.SERVE)
         self._lifecycle: Lifecycle | None = None  # once it has started
         self._limited: AdoptedProcess | None = None  # its process, if the pool has `limits`
@@ -81,7 +81,7 @@ class Worker:
         request = self._request
         execution = Execution(request.scope, Settings({}))
         try:
-            execution.add(child := await self._session.start(request, on_launch=self._on_launch))
+            execution.add(child := await self._dispatcher.start(request, on_launch=self._on_launch))
             self._lifecycle = child.lifecycle
             self._context = Context(None, request.plan.inherited.variables, request.path)
             self._own_variables = _set_by_options(request)
@@ -110,7 +110,7 @@ class Worker:
             return self.is_closed
         if lifecycle.has_ended() or lifecycle.is_stopping or self._calls_left == 0:
             return True
-        return self._session.is_doomed(lifecycle)
+        return self._dispatcher.is_doomed(lifecycle)
 
     def _is_over(self) -> bool:
         return self.is_closed or (self._lifecycle is not None and self._lifecycle.is_over)

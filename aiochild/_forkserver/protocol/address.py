@@ -35,7 +35,7 @@ class Listener:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         try:
             os.fchmod(self.socket.fileno(), 0o600)  # bind gives the file this mode
-            with _turn_in(os.path.dirname(path)):
+            with _locked(os.path.dirname(path)):
                 remove_if_stale(path)
                 self.socket.bind(path)
             self._identity = os.lstat(path)
@@ -64,7 +64,7 @@ def remove_if_stale(path: str) -> None:
 
 
 @contextmanager
-def _turn_in(directory: str) -> Iterator[None]:
+def _locked(directory: str) -> Iterator[None]:
     """Keeps two servers from both finding one socket stale, as far as locks work there."""
     with ExitStack() as held:
         with suppress(OSError):

@@ -15,8 +15,7 @@ from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
 
-from .exceptions import reduce_error
-from .outcomes import callers_class
+from .outcomes import callers_class, reduce_error
 
 _CACHED = type(functools.cache(int))
 _DISPATCHER_CODE = functools.singledispatch(int).__code__  # type: ignore[attr-defined]

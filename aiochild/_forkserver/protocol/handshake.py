@@ -28,7 +28,11 @@ CONFIRMATION_SIZE = _PROOF_SIZE
 
 
 class AuthenticationError(Exception):
-    """One end of a connection to a fork server did not prove that it has the key."""
+    """One end of a connection to a shared fork server did not prove that it has the key.
+
+    Entering the block of `ForkServer.connect` raises it for a wrong `authkey`, for a server of
+    another user or another version, and for one that does not answer within 5 seconds.
+    """
 
 
 def check_key(key: object) -> bytes:

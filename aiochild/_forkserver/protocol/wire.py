@@ -1,6 +1,6 @@
 """The messages between a caller and a child. Each is its size, and then that many bytes.
 
-_kernel/native/api.h says how the server is asked for a child. After the plan, the child's data
+native/api/server.h says how the server is asked for a child. After the plan, the child's data
 socket carries an opening, `marshal.dumps((role, environment, detail))`. What follows depends on
 the role:
 

@@ -6,8 +6,7 @@ from _pickle import Pickler, PicklingError, UnpicklingError, dumps, loads
 from io import BytesIO
 from sys import modules
 
-from ..protocol.exceptions import reduce_error
-from ..protocol.outcomes import ERROR, Unpicklable, summary
+from ..protocol.outcomes import ERROR, Unpicklable, reduce_error, summary
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,17 +47,17 @@ def load_call(
 
 
 def _add_to_main(copies: list[Any]) -> None:
-    """Where plain `pickle` looks for them, as when the function uses `multiprocessing`."""
+    """Puts the copies where plain `pickle` looks, as when the function uses `multiprocessing`."""
     for each in copies:
         if each.__module__ == "__main__" and each.__qualname__.isidentifier():
             setattr(modules["__main__"], each.__qualname__, each)
-    # Only a forked worker has them too. From Python 3.14 that is no longer the default.
+    # Only a forked process has the copies too. From Python 3.14 "fork" is no longer the default.
     if (contexts := modules.get("multiprocessing.context")) is not None:
         contexts._default_context._default_context = contexts._concrete_contexts["fork"]
 
 
 def _dump(value: object, copies: Sequence[object]) -> bytes:
-    if "cloudpickle" not in modules:  # Then nothing came by value, and little has to go so.
+    if "cloudpickle" not in modules:  # Then nothing came by value, and `pickle` may well do.
         try:
             _Pickler(file := BytesIO(), _PROTOCOL).dump(value)
             return file.getvalue()

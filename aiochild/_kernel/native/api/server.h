@@ -62,7 +62,7 @@ void ac_flush_c_streams(void);
 void ac_trim_heap(void);
 
 /* The child calls these in order. The middle two are for a plan that needs a keeper. */
-int ac_worker_receive(void);
-int ac_worker_prepare_keeper(void);
-void ac_worker_forked(int pid);
-int ac_worker_start(void);
+int ac_fork_receive(void);
+int ac_fork_prepare_keeper(void);
+void ac_fork_again(int pid);
+int ac_fork_start(void);

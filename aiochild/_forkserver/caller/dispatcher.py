@@ -28,7 +28,7 @@ _MOST_RETRIES = 6
 _RETRY_PAUSES = Backoff(0.01, 0.25)
 
 
-class Session:
+class Dispatcher:
     """`opener` connects a new `Link`, or starts a server for it."""
 
     def __init__(self, loop: Reactor, opener: Opener) -> None:

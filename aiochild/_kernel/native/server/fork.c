@@ -59,7 +59,7 @@ static void find_sources(int has_directory)
 }
 
 /* Reads the header and the plan. Returns the data socket, which holds the rest. */
-int ac_worker_receive(void)
+int ac_fork_receive(void)
 {
     die_with(ac_server.pid);
     ac_server_leave();
@@ -86,8 +86,8 @@ int ac_worker_receive(void)
 static int keeper_pid;
 
 /* Returns whether the plan needs a keeper. Python then forks, so that at-fork handlers run in the
- * process that goes on, and both processes call ac_worker_forked. */
-int ac_worker_prepare_keeper(void)
+ * process that goes on, and both processes call ac_fork_again. */
+int ac_fork_prepare_keeper(void)
 {
     if (!ac_record(block, AC_RECORD_ADOPTED))
         return 0;
@@ -109,7 +109,7 @@ static _Noreturn void become_keeper(int child)
 }
 
 /* Takes what the fork gave, or -errno. Returns only in the child, once its keeper is ready. */
-void ac_worker_forked(int pid)
+void ac_fork_again(int pid)
 {
     if (ac_check(block, AC_STEP_FORK, pid, 0) > 0)
         become_keeper(pid);
@@ -161,7 +161,7 @@ static void confine(void)
 }
 
 /* Carries out the plan, and tells the caller. Returns what ac_changed_streams does. */
-int ac_worker_start(void)
+int ac_fork_start(void)
 {
     int pid = (int)RAW(SYS_getpid);
     int pidfd = call.wants_pidfd ? ac_pidfd_open(pid) : -1; /* before any limit can forbid it */
