@@ -71,17 +71,16 @@ async def start(
         command, launcher = stand_in, None
     if launcher is None:
         await pacing.wait_for_permit(scope)
+    make_relay = None
+    sandbox = (command.command if isinstance(command, Plan) else command).sandbox
+    if sandbox is not None and not isinstance(sandbox.network, bool):  # not on the child's time
+        load = partial(_load_relay, sandbox.network)
+        make_relay = await look_up(scope.loop, load, "the host's names", "sandbox.network", None)
     countdown.begin()
     if isinstance(command, Plan):
         plan = command
     else:
         plan = _plan(command, routes, await identity_of(scope.loop, command, countdown.left()))
-    make_relay = None
-    if (sandbox := plan.command.sandbox) is not None and not isinstance(sandbox.network, bool):
-        load = partial(_load_relay, sandbox.network)
-        make_relay = await look_up(
-            scope.loop, load, "names for", "sandbox.network", countdown.left()
-        )
     if routes.objects:
         await file_objects.line_up(scope.loop, routes.objects, countdown.left())
     await scope.loop.raise_if_cancelled()

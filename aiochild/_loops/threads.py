@@ -47,7 +47,8 @@ async def in_thread(
         try:
             await Scope(loop).until_ready(done.number, timeout=timeout)
         finally:
-            thread.join(_JOIN_TIME)
+            if values or errors:  # Otherwise the wait would only hold up the loop.
+                thread.join(_JOIN_TIME)
     if errors:
         raise errors.pop()
     if not values:

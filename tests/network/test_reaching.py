@@ -168,6 +168,23 @@ def test_on_a_fork_server(world):
     assert result.denials == (("resolve", "other.example.org"),)
 
 
+@on_each_mechanism
+def test_each_line_of_a_shell_session_has_its_own_denials(world):
+    world.serve(443)
+    refused = f"getent hosts other.example.org; (: </dev/tcp/{UNLISTED}/443); true"
+    denials = (("resolve", "other.example.org"), ("connect", f"{UNLISTED}:443"))
+
+    async def main():
+        async with aiochild.ShellSession(sandbox=Sandbox(network=[INDEX])) as session:
+            for _ in range(2):
+                assert set((await session.run(refused)).denials) == set(denials)
+                result = await session.run(f"bash -c 'cat </dev/tcp/{INDEX}/443'")
+                assert (result.returncode, result.denials) == (0, ())
+
+    anyio.run(main)
+    assert world.reached == [(PRIVATE, 443)] * 2
+
+
 @on_one_mechanism
 def test_the_command_line(world):
     world.serve(443)
