@@ -131,7 +131,7 @@ async def test_its_verdicts_are_those_of_a_new_interpreter(server, tmp_path):
 
 
 CONFINED = """
-    import multiprocessing, os, socket, sys, tempfile
+    import os, signal, sys, tempfile
     outside, server = sys.argv[1], int(sys.argv[2])
     print(os.listdir(tempfile.gettempdir()))
     open(os.path.join(tempfile.gettempdir(), "left"), "w").close()
@@ -140,8 +140,8 @@ CONFINED = """
         lambda: open(outside, "w"),
         lambda: os.chmod(outside, 0o777),
         lambda: os.chmod("/proc/self/exe", os.stat("/proc/self/exe").st_mode),
-        lambda: os.kill(server, 0),
-        lambda: os.kill(os.getppid(), 0),
+        lambda: os.kill(server, signal.SIGURG),
+        lambda: os.kill(os.getppid(), signal.SIGURG),
         lambda: open(f"/proc/{server}/mem", "rb"),
     ):
         try:
