@@ -27,9 +27,19 @@ from tests.network.support import (
 )
 from tests.network.world import NAME_SERVER, PRIVATE, echo
 from tests.support import SLOWDOWN, on_time
+from tests.support.processes import is_alive, wait_until
 
 INDEX = "index.example.org"
 MIB = 2**20
+# Sends its pid, and then as much as every buffer on the way will hold. Prints how much that was.
+FILL = """
+(connection := connect(sys.argv[1], 80)).send(b"%10d" % os.getpid())
+connection.settimeout(0.1)
+sent = 0
+try:
+    while True: sent += connection.send(bytes(1 << 20))
+except TimeoutError: print(sent)
+"""
 
 
 def read_all(connection):
@@ -93,7 +103,7 @@ def test_both_directions_flow_at_once_in_bounded_memory(world):
     world.serve(80, echo)
     code = """
     import hashlib, threading
-    connection, data, seen = connect(sys.argv[1], 80), os.urandom(1 << 20) * 32, hashlib.sha1()
+    connection, data, seen = connect(sys.argv[1], 80), os.urandom(1 << 20) * 16, hashlib.sha1()
     threading.Thread(target=lambda: (connection.sendall(data), connection.shutdown(1))).start()
     while chunk := connection.recv(8192):
         seen.update(chunk)
@@ -106,11 +116,13 @@ def test_both_directions_flow_at_once_in_bounded_memory(world):
 
 @on_each_mechanism
 def test_what_a_child_wrote_just_before_its_exit_arrives(world):
-    outcome = outcomes_at(world, 80, lambda _: time.sleep(0.1))
-    code = "connect(sys.argv[1], 80).sendall(b'x' * int(sys.argv[2])); os._exit(0)"
-    for size in (1, 12 * MIB):
-        run_client(code, [PRIVATE], PRIVATE, str(size))
-        assert len(outcome()) == size
+    def wait_for_exit(connection):
+        pid = int(connection.recv(10))
+        wait_until(lambda: not is_alive(pid), 20 * SLOWDOWN)
+        time.sleep(0.1)  # in which a relay that did not wait would close
+
+    outcome = outcomes_at(world, 80, wait_for_exit)
+    assert int(run_client(FILL, [INDEX], INDEX).stdout) == len(outcome())
 
 
 @on_one_mechanism
@@ -118,13 +130,8 @@ def test_a_server_that_takes_nothing_gets_a_reset_in_the_end(world, monkeypatch)
     monkeypatch.setattr(relay, "_STALL_TIME", 0.1)
     has_returned = threading.Event()
     outcome = outcomes_at(world, 80, lambda _: has_returned.wait(60))
-    code = """
-    (connection := connect(sys.argv[1], 80)).settimeout(0.1)
-    try: connection.sendall(bytes(64 << 20))
-    except TimeoutError: pass
-    """
     with on_time():
-        run_client(code, [INDEX], INDEX)
+        run_client(FILL, [INDEX], INDEX)
     has_returned.set()
     assert outcome() is ConnectionResetError
 
