@@ -39,11 +39,12 @@ long sv_path_of(int fd, char path[PATH_MAX])
 int sv_process_behind(int fd)
 {
     struct statfs filesystem;
+    struct stat status, proc;
     char path[PATH_MAX];
-    if (fstatfs(fd, &filesystem) < 0)
+    if (fstat(fd, &status) < 0 || stat("/proc", &proc) < 0)
         return -1;
-    if (filesystem.f_type != PROC_MAGIC)
-        return 0;
+    if (status.st_dev != proc.st_dev) /* 9p fails statfs on a symlink, and procfs never does. */
+        return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == PROC_MAGIC ? -1 : 0;
     if (sv_path_of(fd, path) < 0 || strncmp(path, "/proc", 5) || (path[5] && path[5] != '/'))
         return -1;
     return path[5] ? (int)strtol(path + 6, NULL, 10) : 0;
