@@ -13,8 +13,8 @@ from tests.support import ROOT, SLOWDOWN
 
 # What each example has to print.
 EXPECTED = {
-    "agent_shell": r"hello\n\[exit 0.* bytes omitted .*\n1000000\n.*Permission denied\n\[exit 1"
-    r".*stopped sleep, which.*thinking\n\[stopped by timeout",
+    "agent_shell": r"hello\n\[exit 0.*not allowed to resolve elsewhere.* bytes omitted .*"
+    r"\n1000000\n.*thinking\n\[stopped by timeout.*index.html\n.*the server says: .*GET / ",
     "anyio_task_group": r"\Ahare won\n\Z",
     "ask_for_access": r"\Arefused: connect 127.0.0.1:\d+\ntrying again.*hello from the host",
     "asyncio_app": "one: " + hashlib.sha256(b"one\n").hexdigest()[:16],
@@ -53,6 +53,8 @@ if inspect.iscoroutine(outcome := eval(code, globals())):
 def skip_if_it_cannot_run(code):
     if "Sandbox(" in code and not aiochild.features().sandbox:
         pytest.skip("no sandbox here")
+    if "Sandbox(" in code and "ShellSession(" in code and aiochild.features().isolation == "strict":
+        pytest.skip("neither namespaces nor a supervisor here")
 
 
 def output_of(*arguments, cwd):

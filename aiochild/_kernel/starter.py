@@ -5,6 +5,7 @@ native/api/session.h says what the starter is sent.
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import fcntl
 import os
@@ -13,8 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from .._model import checks
 from .._model.command import Command
-from .._model.sandbox import Sandbox
 from .._model.status import ExitStatus
 from . import fds, keeper, limits, procfs, sockets
 from .launch import ENGINE_OPTIONS, Launcher, LocalLauncher
@@ -22,13 +23,13 @@ from .native import KEEPER_PATH, lib, unpack
 from .plan import Move, Plan, Report
 from .process import Process, at_least
 from .remote import open_pipes
-from .sandbox import resolution
-from .sandbox.policy import Gap
+from .sandbox import resolution, rules
+from .sandbox.policy import Gap, Policy
 
-# Where a line's shell finds its side channels.
+# A line's side channels. The last two are in `Starter.side_folder`.
 SCRIPT_NUMBER = 3
-SAVER_PATH = f"/proc/$PPID/fd/{lib.AC_SAVER_NUMBER}"
-STATE_PATH = f"/proc/$PPID/fd/{lib.AC_STATE_NUMBER}"
+SAVER_NUMBER: int = lib.AC_SAVER_NUMBER
+STATE_NUMBER: int = lib.AC_STATE_NUMBER
 
 HELPER_LEVELS = 3  # the starter, a line's guard, and that line's keeper
 _SEALS = 0xF  # against every change to a file, and to its seals
@@ -43,15 +44,38 @@ class Starter(LocalLauncher):
 
     process: keeper.KeptProcess
     variables: Mapping[str, str]  # its environment, with what the sandbox has set
+    policy_without_proc: Policy | None = None  # if its sandbox does not let lines read /proc
     reviews_asked = reviews_answered = 0
     _socket: fds.Fd | None = None
     _is_another_user = False
+    _largest_rss = 0
 
-    @classmethod
-    def check(cls, command: Command) -> None:
-        super().check(command)
-        if command.sandbox is not None:
-            _check_keepers_can_work(command.sandbox, os.fsencode(command.cwd or b""))
+    def admit(self, command: Command) -> Command:
+        """Returns the command with what the lines' keepers need, since they are in its sandbox.
+
+        Raises if they could not find and signal their processes there.
+        """
+        if (sandbox := command.sandbox) is None:
+            return command
+        policy = resolution.resolve(sandbox, os.fsencode(command.cwd or b""))
+        if Gap.SIGNALS in policy.refused:
+            why = "that needs Linux 6.12, or an isolation with a supervisor"
+            raise OSError(errno.ENOTSUP, f"a shell session must signal within its sandbox: {why}")
+        if policy.may_read(b"/proc"):
+            return command
+        need = "a shell session finds each line's processes in /proc"
+        if sandbox.read is None or b"/proc" in policy.hide:
+            raise ValueError(f"{need}: take it out of sandbox.hide")
+        if Gap.EXCEPTIONS in policy.supervised:  # The supervisor then allows no second ruleset.
+            why = "with read_only or hide within write, and no namespaces, add it to sandbox.read"
+            raise OSError(errno.ENOTSUP, f"{need}: {why}")
+        self.policy_without_proc = policy
+        return command.replace(sandbox=dataclasses.replace(sandbox, read=(*sandbox.read, "/proc")))
+
+    @property
+    def side_folder(self) -> str:
+        """In bash's words. With a ruleset of its own, a line may not open its keeper's files."""
+        return "/proc/$PPID/fd" if self.policy_without_proc is None else "/proc/self/fd"
 
     def launch(self, plan: Plan) -> Process:
         self.close()  # of an attempt that ran short of descriptors
@@ -107,14 +131,19 @@ class Starter(LocalLauncher):
         if self._is_another_user:
             os.fchmod(pipe.number, 0o666)
 
+    def note_peak(self, max_rss: int) -> None:
+        """A line's peak between two samples shows only to the keeper that reaped it."""
+        self._largest_rss = max(self._largest_rss, max_rss)
+
     def ask_for_review(self) -> None:
         """Has the session's keeper judge the limits now, unless an answer is still to come.
 
         By the time of the answer, `process` has the verdict and all earlier denials.
         """
         if self.reviews_asked == self.reviews_answered:
+            peak_kib = min(self._largest_rss >> 10, checks.INT_MAX)
             with fds.lock, suppress(BlockingIOError):
-                self.process.containment.request(lib.AC_REQUEST_REVIEW)
+                self.process.containment.request(lib.AC_REQUEST_REVIEW, peak_kib)
                 self.reviews_asked += 1
 
     def _count_answer(self, process: Process, packet: bytes, attached: fds.Fd | None) -> None:
@@ -130,8 +159,8 @@ class LineLauncher(Launcher):
     """Has the starter run `shell`, with the plan's streams and limits.
 
     `shell` gives the program, its arguments and its whole environment. The program can read
-    `script` as SCRIPT_NUMBER, and `saver` as SAVER_PATH. What it writes to STATE_PATH comes out of
-    `LineProcess.state_pipe`.
+    `script` as SCRIPT_NUMBER, and `saver` as SAVER_NUMBER. What it writes to STATE_NUMBER comes out
+    of `LineProcess.state_pipe`.
     """
 
     name = "a line of a shell session"
@@ -140,7 +169,7 @@ class LineLauncher(Launcher):
     def __init__(self, starter: Starter, shell: Command, script: bytes, saver: bytes) -> None:
         self._starter = starter
         self._shell = Plan(shell, sets_pwd=False)
-        self._scripts = {SCRIPT_NUMBER: script, lib.AC_FD_SAVER: saver}
+        self._scripts = script, saver
 
     def launch(self, plan: Plan) -> LineProcess:
         shell = self._shell
@@ -149,6 +178,10 @@ class LineLauncher(Launcher):
         plan.program, plan.environment = shell.program, shell.environment
         plan.records += shell.records
         plan.explainers += (_explain_shell,)
+        targets = SCRIPT_NUMBER, lib.AC_FD_SAVER, lib.AC_FD_STATE
+        if (policy := self._starter.policy_without_proc) is not None:
+            rules.withhold_proc(plan, policy)
+            targets = SCRIPT_NUMBER, SAVER_NUMBER, STATE_NUMBER
         with ExitStack() as theirs, ExitStack() as ours:
             channel, keepers_end = fds.socket_pair()
             ours.enter_context(channel)
@@ -164,11 +197,9 @@ class LineLauncher(Launcher):
                 theirs.enter_context(pipe)
             for pipe in (shells_end, *childs_ends):
                 self._starter.share(pipe)
-            for target, script in self._scripts.items():
-                plan.move(
-                    theirs.enter_context(_sealed_file("aiochild-line", script)).number, target
-                )
-            plan.move(shells_end.number, lib.AC_FD_STATE)
+            files = [theirs.enter_context(_sealed_file("line", each)) for each in self._scripts]
+            for source, target in zip((*files, shells_end), targets, strict=True):
+                plan.move(source.number, target)
             self._starter.send(plan, keepers_end)
             process = LineProcess(plan, channel, self._starter.wake, state)
             process.pipes = pipes
@@ -231,24 +262,12 @@ def _sealed_file(name: str, content: bytes) -> fds.Fd:
     try:
         with open(file.number, "wb", closefd=False) as writer:
             writer.write(content)
+            writer.seek(0)
         fcntl.fcntl(file.number, _ADD_SEALS, _SEALS)
     except BaseException:
         file.close()
         raise
     return file
-
-
-def _check_keepers_can_work(sandbox: Sandbox, cwd: bytes) -> None:
-    """Each line's keeper is inside the sandbox, where it must find and signal its processes."""
-    policy = resolution.resolve(sandbox, cwd)
-    if Gap.SIGNALS in policy.refused:
-        why = "that needs Linux 6.12, or an isolation with a supervisor"
-        raise OSError(errno.ENOTSUP, f"a shell session must signal within its sandbox: {why}")
-    if not policy.may_read(b"/proc"):
-        remedy = (
-            "take it out of sandbox.hide" if b"/proc" in policy.hide else "add it to sandbox.read"
-        )
-        raise ValueError(f"a shell session finds each line's processes in /proc: {remedy}")
 
 
 def _explain_starter(report: Report, plan: Plan) -> tuple[str, str] | None:
@@ -258,6 +277,8 @@ def _explain_starter(report: Report, plan: Plan) -> tuple[str, str] | None:
 
 
 def _explain_shell(report: Report, plan: Plan) -> tuple[str, bytes] | None:
+    if report.step in (lib.AC_STEP_LANDLOCK, lib.AC_STEP_RULE, lib.AC_STEP_PRIVILEGES):
+        return "cannot keep /proc from a line of the sandboxed session", plan.program
     if (report.step, report.error) != (lib.AC_STEP_EXEC, errno.ENOENT):
         return None
     return "a shell session needs bash: put it in PATH, or name it as executable", plan.program

@@ -12,7 +12,7 @@ import string
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from .._kernel.starter import SAVER_PATH, SCRIPT_NUMBER, STATE_PATH
+from .._kernel.starter import SAVER_NUMBER, SCRIPT_NUMBER, STATE_NUMBER
 from .._model.command import Command
 
 MAX_STATE = 16 * 2**20
@@ -27,6 +27,7 @@ _MOST_DIRECTORIES = 10_000
 _MADE_UP = "HOME HOSTNAME HOSTTYPE IFS MACHTYPE OLDPWD OSTYPE PATH PS4 PWD SHELL SHLVL TERM"
 
 # In the scripts, @ME@ is a name that no line uses. The variable of that name holds the line.
+# @SIDE@ is the folder that has the side channels.
 # `builtin` gets past a line's own functions, such as one named `cd`, and a backslash past aliases.
 
 # After an `exit` in a function, the trap still sees that function's local variables. So each global
@@ -63,12 +64,12 @@ builtin unset -f @ME@ declare
     builtin printf '\0'; builtin declare -f
     builtin printf '\0'; builtin declare -p
     builtin printf '\0%s' "${{@:4}}" {_LAST.decode()}
-}} >|{STATE_PATH}
+}} >|@SIDE@/{STATE_NUMBER}
 @ME@_saved=1
 builtin return "$1"
 """
 # It runs after the line, which may have replaced the trap. The trap is for a line that exits.
-_SAVE = rf"\builtin . {SAVER_PATH} && \builtin :"
+_SAVE = rf"\builtin . @SIDE@/{SAVER_NUMBER} && \builtin :"
 _TRAP = f"trap '{{ [[ ${{@ME@_saved-}} ]] || {_SAVE}; }} 2>/dev/null' EXIT"
 
 # A shell whose directory was removed stays in it, where relative paths name nothing. To run the
@@ -126,7 +127,7 @@ class Invocation(NamedTuple):
 
     shell: Command
     script: bytes  # which the shell reads first, from SCRIPT_NUMBER
-    saver: bytes  # which it reads last, from SAVER_PATH
+    saver: bytes  # which it reads last, from SAVER_NUMBER
 
 
 def invoke(
@@ -135,6 +136,7 @@ def invoke(
     state: State | None,
     line: bytes,
     *,
+    side_folder: str,
     saves: bool,
     has_pty: bool = False,
     notice: str = "",
@@ -147,9 +149,9 @@ def invoke(
     me = f"__aiochild_{os.urandom(4).hex()}"
 
     def own(text: str) -> bytes:
-        return text.replace("@ME@", me).encode()
+        return text.replace("@ME@", me).replace("@SIDE@", side_folder).encode()
 
-    steps = [b"exec %d<&-" % SCRIPT_NUMBER, own("@ME@=") + _quoted(line)]
+    steps = [own(f"exec {SCRIPT_NUMBER}<&-; unset @ME@; @ME@=") + _quoted(line)]
     if saves:
         steps.append(own(_TRAP))
     if notice:
@@ -166,7 +168,7 @@ def invoke(
     if state is not None and b"xtrace" in state.set_options:  # Only the line is to be traced.
         run = f"{{ {run} 2>&3 3>&-; }} 3>&2 2>/dev/null"
     # It is all one line, which bash parses before the line can define an alias.
-    main = f". /proc/self/fd/{SCRIPT_NUMBER}; {run}"
+    main = f"""mapfile -d '' -u {SCRIPT_NUMBER} @ME@; eval "$@ME@"; {run}"""
     if saves:
         main += f"; {{ {_SAVE}; }} 2>/dev/null"
     cwd = None if state is None else "/"  # The starter's directory may have been removed by now.

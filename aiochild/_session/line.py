@@ -41,7 +41,6 @@ class Line:
         self._observer = observer
         self._invocation = invocation
         self._permit: int | None = None
-        self._saved: Output | None = None
 
     async def start(
         self,
@@ -79,8 +78,10 @@ class Line:
         if isinstance(process, LineProcess):
             self._process = process
             self.place.send_denials_to(process)
-            self._saved = Output(self._scope, process.state_pipe)
-            self._saved.begin_collecting(bash.MAX_STATE, None, None, None)
+            self._take_state_pipe(process.state_pipe)
+
+    def _take_state_pipe(self, pipe: fds.Fd) -> None:
+        pipe.close()
 
     def _give_permit_back(self) -> None:
         permit, self._permit = self._permit, None
@@ -97,6 +98,8 @@ class Line:
     async def review(self) -> None:
         """Call it once the shell has exited. See `Place.review`."""
         if self._process is not None:
+            if self._process.usage is not None:
+                self.place.starter.note_peak(self._process.usage.max_rss or 0)
             await self.place.review(suspects_starter=self.was_killed)
 
     @property
@@ -108,16 +111,14 @@ class Line:
         """Says in the result that the session has passed one of its own limits, if it has."""
         if (breach := self.place.breach) is None or self._process is None:
             return result
-        self.place.is_breach_told = True
         result = dataclasses.replace(result, stopped_by=breach.stops_as)
         if outcome_of(result).is_timeout:
             return result
         return with_outcome(result, breach=breach.breach, limit=breach.limit, of_session=True)
 
     def close(self) -> None:
-        if self._process is not None and self._saved is not None:
+        if self._process is not None:
             self.place.stop_sending_denials_to(self._process)
-            self._saved.release()
 
 
 class ForegroundLine(Line):
@@ -125,13 +126,14 @@ class ForegroundLine(Line):
 
     def __init__(self, place: Place, invocation: bash.Invocation, observer: Observer) -> None:
         super().__init__(place, invocation, observer)
+        self._saved: Output | None = None
         self._is_settling = False
         self._still_written: list[fds.Fd] = []  # the pipes that its leftovers hold
 
-    def _on_launch(self, process: Process) -> None:
-        super()._on_launch(process)
-        if self._saved is not None:
-            self._saved.on_overflow = self._refuse_state
+    def _take_state_pipe(self, pipe: fds.Fd) -> None:
+        self._saved = Output(self._scope, pipe)
+        self._saved.begin_collecting(bash.MAX_STATE, None, None, None)
+        self._saved.on_overflow = self._refuse_state
 
     def _refuse_state(self) -> None:
         self.started.lifecycle.blame(Outcome("session_state", bash.MAX_STATE))
@@ -172,16 +174,24 @@ class ForegroundLine(Line):
         buffer = self._saved.buffer
         return bash.read_state(buffer.peek(0, len(buffer)), self.place.variables)
 
-    def let_leftovers_run(self, result: Result[Any]) -> Result[Any]:
-        """Hands them to the session, and lists them in the result. Otherwise `close` kills them."""
+    @property
+    def ran_its_course(self) -> bool:
+        """Whether the line ended by itself, within all its bounds and the session's."""
+        result = self.blame_session(self.started.lifecycle.result())
+        return result.stopped_by is None and not outcome_of(result).is_error
+
+    def let_leftovers_run(self) -> tuple[tuple[int, str], ...]:
+        """Hands them to the session, and returns their pids and names. If not, `close` kills."""
         if (process := self._process) is None or process.remains is None:
-            return result
+            return ()
         for fd in (*self._still_written, process.remains):
             self.place.ignore(fd.moved())
-        return dataclasses.replace(result, leftovers=process.left_running)
+        return process.left_running
 
     def close(self) -> None:
         super().close()
+        if self._saved is not None:
+            self._saved.release()
         for fd in (*self._still_written, self._process and self._process.remains):
             if fd is not None:
                 fd.close()

@@ -21,7 +21,7 @@ from .._model.command import Command
 from .._model.outcome import Outcome
 
 _STARTS_AT_ONCE = 16  # so that the starter's socket always has room
-_ASK_AGAIN = 1.0  # if the keeper's channel had no room for a question
+_TIME_TO_ANSWER = 1.0  # A line can keep the starter stopped, and a full channel takes no question.
 
 
 class Place:
@@ -41,7 +41,7 @@ class Place:
     async def open(cls, loop: Reactor, command: Command) -> Place:
         """`command` has the session's options. The starter runs in place of its program."""
         scope, starter = Scope(loop), Starter()
-        plan = Plan(command)
+        plan = Plan(starter.admit(command))
         if (ids := await identity_of(loop, command, None)) is not None:
             plan.become(ids)
         plan.contain_as_asked(keeps_terminal=False)
@@ -99,7 +99,7 @@ class Place:
         starter, lifecycle, scope = self.starter, self._lifecycle, self._scope.nested()
         if suspects_starter and starter.is_listening:
             with starter.probe() as answer:
-                await scope.until_ready(answer.number)
+                await scope.until_ready(answer.number, timeout=_TIME_TO_ANSWER)
             if not starter.is_listening:
                 await scope.until(lambda: lifecycle.is_over)
         command = lifecycle.command
@@ -107,7 +107,8 @@ class Place:
             wanted = starter.reviews_asked + 1  # An earlier question's answer may be too old.
             while starter.reviews_answered < wanted and not self._is_ending():
                 starter.ask_for_review()
-                await scope.until(partial(self._has_news, starter.reviews_answered), _ASK_AGAIN)
+                has_news = partial(self._has_news, starter.reviews_answered)
+                await scope.until(has_news, _TIME_TO_ANSWER)
             self.hand_out_denials()
         if self.breach is not None:
             await scope.until(lambda: lifecycle.is_over)

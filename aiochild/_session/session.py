@@ -27,7 +27,7 @@ from .._model import checks
 from .._model.command import Command, given_options
 from .._model.limits import Limits
 from .._model.options import CommandOptions
-from .._model.result import Result, outcome_of
+from .._model.result import Result
 from . import bash, job
 from .job import BackgroundJob
 from .line import ForegroundLine, Line
@@ -126,7 +126,9 @@ class ShellSession:
         try:
             await self._open_place()
             self._command = _as_of_now(self._command)
-            await self._run(":", {"ok_codes": (0,)}, is_users=False)
+            first = await self._run(":", {"check": False}, is_users=False)
+            if first.stopped_by is not None:
+                first.check()
             if self._state is None:
                 what = "a shell session needs bash 4.4 or later, and this program saved no state"
                 raise OSError(errno.ENOEXEC, what, os.fsdecode(self._bash))
@@ -208,7 +210,15 @@ class ShellSession:
     def _invoke(self, place: Place, line: str | bytes, **how: bool) -> bash.Invocation:
         notice, self._notice = self._notice, ""
         text = os.fsencode(line)
-        return bash.invoke(self._bash, place.variables, self._state, text, notice=notice, **how)
+        return bash.invoke(
+            self._bash,
+            place.variables,
+            self._state,
+            text,
+            side_folder=place.starter.side_folder,
+            notice=notice,
+            **how,
+        )
 
     def _track(self, lifecycle: Lifecycle) -> None:
         if lifecycle.is_over:
@@ -296,10 +306,14 @@ class ShellSession:
             execution = Execution(scope, settings, partial(line.start, can_be_faked=is_users))
             await execution.run([command], routes, on_start_of(scope, settings))
             await line.review()
-            result = line.blame_session(execution.result(has_failed=place.breach is not None))
-            if result.stopped_by is None and not outcome_of(result).is_error:
+            left_running: tuple[tuple[int, str], ...] = ()
+            if line.ran_its_course:
                 self._state = line.saved_state() or self._state
-                result = line.let_leftovers_run(result)
+                left_running = line.let_leftovers_run()
+            place.is_breach_told = place.breach is not None
+            result = line.blame_session(execution.result(has_failed=place.is_breach_told))
+        if left_running:
+            result = dataclasses.replace(result, leftovers=left_running)
         return execution.checked(result)
 
     @overload

@@ -16,6 +16,7 @@ from tests.benchmarks import (
     pool,
     relay,
     sandbox,
+    session,
     targets,
     warm_programs,
 )
@@ -44,6 +45,7 @@ def main():
         "relay",
         "pool",
         "warm_programs",
+        "session",
         "fork_server",
     ]
     parser = argparse.ArgumentParser("python -m tests.benchmarks", description=__doc__)
@@ -64,7 +66,16 @@ def main():
         if name in options.only:
             for row in compare(partial(measure, options, name)):
                 print(f"| {' | '.join(row)} |", flush=True)
-    for module in (targets, command_line, confinement, sandbox, relay, pool, warm_programs):
+    for module in (
+        targets,
+        command_line,
+        confinement,
+        sandbox,
+        relay,
+        pool,
+        warm_programs,
+        session,
+    ):
         name = module.__name__.rpartition(".")[2]
         for row in module.rows(options.rounds) if name in options.only else ():
             print(f"| {' | '.join(row)} |", flush=True)

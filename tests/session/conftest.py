@@ -6,5 +6,5 @@ from tests.sandbox.conftest import host, outside, work  # noqa: F401
 
 @pytest.fixture
 async def session(tmp_path):
-    async with ShellSession(cwd=tmp_path, grace=1) as opened:
+    async with ShellSession(cwd=tmp_path, grace=0.3) as opened:
         yield opened

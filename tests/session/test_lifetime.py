@@ -26,13 +26,14 @@ def ancestors(pid):
 
 async def test_leaving_the_block_stops_everything_politely(tmp_path):
     results = []
+    os.mkfifo(tmp_path / "gate")
 
     async def long_line():
-        results.append(await session.run(": >began; sleep 60", check=False))
+        results.append(await session.run(": >began; read <>gate", check=False))
 
     with on_time():
         async with anyio.create_task_group() as group, ShellSession(cwd=tmp_path) as session:
-            job = await session.start("trap 'echo bye; exit 9' TERM; echo ready; sleep 60 & wait")
+            job = await session.start("trap 'echo bye; exit 9' TERM; echo ready; read <>gate")
             await read_until(job, b"ready")
             group.start_soon(long_line)
             await eventually((tmp_path / "began").exists)
@@ -45,7 +46,7 @@ async def test_leaving_the_block_stops_everything_politely(tmp_path):
 async def test_a_cancellation_at_any_moment_leaves_nothing():
     for delay in (0, 0.0005, 0.001, 0.002, 0.004, 0.008, 0.016, 0.03):
         with anyio.move_on_after(delay):
-            async with ShellSession(limits=Limits(processes=99)) as session:
+            async with ShellSession(limits=Limits(processes=99), grace=0.1) as session:
                 await session.start("sleep 60")
                 await session.run("sleep 60 & sleep 60")
 
@@ -88,7 +89,7 @@ def test_killing_the_host_leaves_nothing():
     [
         ({"env": {"PATH": "/nowhere"}}, FileNotFoundError, "needs bash.*'bash'"),
         ({"executable": "/nowhere/bash"}, FileNotFoundError, "needs bash.*/nowhere/bash"),
-        ({"executable": "true"}, OSError, "needs bash 4.4 or later"),
+        ({"executable": "false"}, OSError, "needs bash 4.4 or later"),
         ({"cwd": "/nowhere"}, FileNotFoundError, "working directory.*/nowhere"),
         ({"linger": 1}, TypeError, "no option 'linger'"),
         ({"contain": "group"}, TypeError, "no option 'contain'"),

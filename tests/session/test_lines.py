@@ -188,3 +188,11 @@ async def test_a_breach_between_lines_is_told_to_the_next(tmp_path):
         result = await session.run("echo fresh", text=True)
         assert result.stdout == "fresh\n" and "memory limit of 40 MiB" in result.stderr
         assert await say(session, "echo again") == "again"
+
+
+@one_loop
+async def test_a_peak_between_two_samples_counts_against_the_session():
+    async with ShellSession(limits=Limits(memory=16 << 20)) as session:
+        for _ in range(5):
+            result = await session.run("dd if=/dev/zero of=/dev/null bs=20M count=1", check=False)
+            assert result.stopped_by == "memory"

@@ -5,6 +5,9 @@ import re
 import subprocess
 import sys
 
+import pytest
+
+import aiochild
 from aiochild import Limits, Sandbox, ShellSession
 from tests.sandbox.hosts import AS_WE_ARE, ISOLATIONS, MECHANISMS, on_hosts
 from tests.session.support import read_until, say
@@ -107,7 +110,27 @@ async def test_each_line_has_the_denials_of_its_time(work, outside):
 
 
 @on_hosts(*ISOLATIONS, roots=AS_WE_ARE)
-async def test_a_list_of_what_may_be_read(work, outside):
-    async with ShellSession(cwd=work, sandbox=Sandbox(write=[work], read=["/proc"])) as session:
-        await session.run("x=1")
-        assert await say(session, f"cat {outside}/file 2>&- || echo $x") == "1"
+async def test_a_list_of_what_may_be_read_holds_for_proc_too(work, outside):
+    sandbox = Sandbox(write=[work], read=["/proc/version"])
+    async with ShellSession(cwd=work, sandbox=sandbox, limits=Limits(processes=99)) as session:
+        await session.run("x=1; sleep 60 & p=$!; mkdir a b; : >a/file; ln a/file b")
+        for path in (f"{outside}/file", f"/proc/{os.getpid()}/cmdline"):
+            assert await say(session, f"cat {path} 2>&- || echo $x") == "1"
+        assert await say(session, "kill $p && head -c5 /proc/version") == "Linux"
+        result = await session.run("sleep 60 | sleep 60", limits=Limits(processes=2), check=False)
+        assert result.stopped_by == "processes"
+
+
+@on_hosts("namespaces", roots=AS_WE_ARE)
+async def test_a_sandbox_may_hide_this_package_and_give_a_terminal(work):
+    sandbox = Sandbox(write=[work], hide=[os.path.dirname(aiochild.__file__)])
+    async with ShellSession(cwd=work, sandbox=sandbox) as session:
+        assert await say(session, "test -t 0 && stty size </dev/tty", pty=(5, 7)) == "5 7\r"
+    with pytest.raises(ValueError, match=r"/proc: take it out of sandbox\.hide"):
+        await ShellSession(sandbox=Sandbox(hide=["/proc"])).__aenter__()
+
+
+@on_hosts("strict", roots=(), abis=(2,))
+async def test_a_sandbox_with_no_signals_is_refused():
+    with pytest.raises(OSError, match="must signal within its sandbox"):
+        await ShellSession(sandbox=Sandbox()).__aenter__()

@@ -115,7 +115,7 @@ async def test_the_state_is_that_of_one_real_bash(tmp_path, seed):
     os.symlink("plain", tmp_path / "link")
     env = {"PATH": os.environ["PATH"]}
     script, shown = [b"shopt -s expand_aliases"], b""
-    async with ShellSession(cwd=tmp_path, env=env) as session:
+    async with ShellSession(cwd=tmp_path, env=env, grace=0.1) as session:
         for step in range(1, 41):
             line = b"\n".join(change(dice, top) for _ in range(dice.randint(1, 3)))
             if await play(session, line, dice):

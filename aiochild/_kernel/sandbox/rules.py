@@ -7,7 +7,7 @@ right away. So "all of a folder but this" is a rule for each other entry on the 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..native import lib, pack
@@ -59,7 +59,28 @@ def add_to(plan: Plan, policy: Policy) -> None:
         capabilities=_CAPABILITIES | (_NET_RAW if policy.network is True else 0),
     )
     plan.add(lib.AC_RECORD_SANDBOX, header)
-    for path, rights, but in grants(policy):
+    _add_rules(plan, grants(policy), handled)
+
+
+def withhold_proc(plan: Plan, policy: Policy) -> None:
+    """For a child whose parent has `policy` and /proc besides: a second ruleset takes /proc back.
+
+    It has no scopes, so children that each have one can still signal each other.
+    """
+    # Any ruleset refuses to move a file between folders, unless it grants that.
+    handled = _READ | (_REFER if policy.abi >= 2 else 0)
+    header = pack("ac_sandbox", file_rights=handled, capabilities=_CAPABILITIES | _NET_RAW)
+    plan.add(lib.AC_RECORD_SANDBOX, header)
+    listed = [Grant(path, _READ) for path in policy.write + (policy.read or ())]
+    in_proc = [grant for grant in listed if is_within(grant.path, b"/proc")]
+    # The child cannot list "/" itself. A link there leads into another of these, or into /proc.
+    tops = [entry.path for entry in os.scandir(b"/") if not entry.is_symlink()]
+    others = [Grant(path, _READ) for path in tops if path != b"/proc"]
+    _add_rules(plan, [Grant(b"/", _REFER), *others, *in_proc], handled)
+
+
+def _add_rules(plan: Plan, granted: Iterable[Grant], handled: int) -> None:
+    for path, rights, but in granted:
         if rights & handled:
             rule = pack("ac_rule", rights=rights & handled)
             plan.add(lib.AC_RECORD_RULE, rule, b"\0".join((path, *but)), b"\0")

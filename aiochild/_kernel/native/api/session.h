@@ -12,12 +12,14 @@ enum { AC_STARTER_SOCKET = 3, AC_STARTER_PROGRAM = 4 };
 
 /* A line's side channels: the script that saves its state, and the pipe to save it to. The line's
  * keeper holds them under these numbers, and bash opens them through /proc. So no command inherits
- * them, and no redirection can close them. */
+ * them, and no redirection can close them. A line that has a Landlock ruleset of its own may not
+ * open them there, so it inherits them under the same numbers instead. */
 enum { AC_FD_SAVER = -0x600, AC_FD_STATE = -0x601 };
 enum { AC_SAVER_NUMBER = 32, AC_STATE_NUMBER = 33 };
 
 enum {
-    /* Judge the tree now, and answer with AC_USAGE and then AC_REVIEWED. */
+    /* Judge the tree now, and answer with AC_USAGE and then AC_REVIEWED. The value is the
+     * largest resident size, in KiB, that a keeper further down has reaped. */
     AC_REQUEST_REVIEW = 0x600,
     /* For the session's keeper: report again the denials that were reported before. */
     AC_REQUEST_NEW_LINE

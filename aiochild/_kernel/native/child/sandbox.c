@@ -175,5 +175,6 @@ void ac_enter_sandbox(struct ac_block *block)
     ac_check(block, AC_STEP_PRIVILEGES, drop_capabilities(sandbox->capabilities, block->sharing), 0);
     ac_check(block, AC_STEP_LANDLOCK, RAW(RESTRICT_SELF, sandbox->ruleset_fd, 0), 0);
     RAW(SYS_close, sandbox->ruleset_fd);
-    install_filter(block);
+    if (ac_record(block, AC_RECORD_FILTER)) /* A line of a shell session has inherited one. */
+        install_filter(block);
 }

@@ -260,7 +260,7 @@ static void obey(int channel)
         ac_keeper_tell(AC_CHECKPOINT);
         break;
     case AC_REQUEST_REVIEW:
-        ac_limits_sample_now();
+        ac_limits_sample_now(request.value);
         ac_keeper_tell(AC_USAGE);
         ac_keeper_tell(AC_REVIEWED);
         break;

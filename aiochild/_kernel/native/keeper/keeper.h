@@ -62,7 +62,7 @@ void ac_limits_begin(struct ac_block *block);
 void ac_limits_child_made(void);
 int64_t ac_limits_pause_us(void);
 void ac_limits_enforce(void);
-void ac_limits_sample_now(void);
+void ac_limits_sample_now(int largest_reaped_kib);
 void ac_limits_account(struct ac_message *message, int closes);
 
 #pragma GCC visibility pop

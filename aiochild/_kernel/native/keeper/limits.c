@@ -18,6 +18,7 @@ enum {
 
 static const struct ac_limits *limits; /* NULL where there are none */
 static int verdict;
+static int64_t largest_reaped_below; /* by the keeper of a line of a shell session */
 static int64_t next_sample_us, last_sample_us;
 static int64_t counted_from[AC_FIGURES]; /* the totals when a pool's last call ended */
 static enum ac_alarms alarms;
@@ -80,7 +81,7 @@ static int64_t take_sample(enum ac_urgency urgency)
     int64_t cost_us = ac_clock_us(CLOCK_THREAD_CPUTIME_ID) - began_us;
 
     ac_add_up_totals(urgency == AC_AT_ONCE);
-    int64_t largest_reaped = ac_raise_totals();
+    int64_t largest_reaped = ac_larger(ac_raise_totals(), largest_reaped_below);
     /* A measurement waits for each fork under way, while a fork storm would grow. */
     if (urgency == AC_WHEN_DUE && limits->max_processes && is_growing && ac_tree.alive > 2)
         urgency = AC_NOT_NOW;
@@ -212,8 +213,9 @@ void ac_limits_enforce(void)
 }
 
 /* For when a line of a shell session has ended, which may have been between two samples. */
-void ac_limits_sample_now(void)
+void ac_limits_sample_now(int largest_reaped_kib)
 {
+    ac_raise(&largest_reaped_below, (int64_t)largest_reaped_kib * 1024);
     if (limits && !verdict)
         sample(AC_AT_ONCE);
 }

@@ -42,18 +42,19 @@ static void record(int pid, void *context)
         add_child(sweep, ac_parent_of(pid), pid);
 }
 
-static void record_if_hidden(int pid, void *context)
+static void record_if_missed(int pid, void *context)
 {
     struct sweep *sweep = context;
-    if (!(sweep->by_pid && sweep->by_pid[pid].parent) && ac_parent_of(pid) < 0)
+    if (pid < AC_PID_LIMIT && !(sweep->by_pid && sweep->by_pid[pid].parent))
         add_child(sweep, sweep->parent, pid);
 }
 
-/* With hidepid, a process that is not dumpable shows only in its parent's list. */
-static void find_hidden_children(struct sweep *sweep, int parent)
+/* A process may have been forked since the scan. And with hidepid, one that is not dumpable shows
+ * only in its parent's list. */
+static void find_missed_children(struct sweep *sweep, int parent)
 {
     sweep->parent = parent;
-    ac_each_child(parent, parent == sweep->self, record_if_hidden, sweep);
+    ac_each_child(parent, parent == sweep->self, record_if_missed, sweep);
 }
 
 static void cross_off(int pid, void *wanted)
@@ -87,7 +88,7 @@ static void signal_children(struct sweep *sweep, int parent, long parent_fd, int
     for (; pid; pid = sweep->by_pid[pid].next_sibling) {
         long fd = RAW(AC_SYS_PIDFD_OPEN, pid, 0);
         if (sweep->signal != SIGKILL) /* which finds them later, as our own orphans */
-            find_hidden_children(sweep, pid);
+            find_missed_children(sweep, pid);
         int signal = pid == sweep->spared ? 0 : sweep->signal;
         int reached = fd >= 0 && (depth == 0 || is_descendant(sweep, pid, parent, parent_fd)) &&
                       RAW(AC_SYS_PIDFD_SEND_SIGNAL, fd, signal, 0, 0) == 0;
@@ -109,7 +110,7 @@ void ac_signal_descendants(int signal, int spared)
         ac_each_child((int)RAW(SYS_getpid), 1, kill_child, 0);
     struct sweep sweep = {ac_map(size), (int)RAW(SYS_getpid), signal, spared, 0};
     ac_each_process(record, &sweep);
-    find_hidden_children(&sweep, sweep.self);
+    find_missed_children(&sweep, sweep.self);
     if (sweep.by_pid) {
         signal_children(&sweep, sweep.self, -1, 0);
         RAW(SYS_munmap, sweep.by_pid, size);
