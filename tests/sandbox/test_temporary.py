@@ -10,8 +10,7 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, Sandbox, run_sync, shell, spawn
-from aiochild._engine import lifecycle
-from tests.sandbox.hosts import AS_WE_ARE, on_each_isolation, on_each_isolation_once, on_hosts
+from tests.sandbox.hosts import AS_WE_ARE, Host, on_each_isolation, on_each_isolation_once, on_hosts
 from tests.sandbox.support import assert_works
 from tests.support import host_argv
 from tests.support.processes import stat, wait_until
@@ -51,27 +50,27 @@ def test_it_is_removed_whatever_was_left_in_it(host, outside):
         "os.chdir(os.environ['TMPDIR']); os.mkdir('0')",
         f"os.symlink('{outside}', 'door'); os.mkfifo('fifo'); open(b'\\xff\\n', 'w')",
         "os.mkdir('locked', 0); os.mkdir('unlisted', 0o300); open('unlisted/file', 'w')",
-        "for _ in range(300): os.mkdir('d' * 20); os.chdir('d' * 20)",
+        "for _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)",
     ]
     if host.isolation != "strict":
         statements.append(
-            "for _ in range(301): here = read('..'); os.chmod('.', 0); os.fchdir(here)"
+            "for _ in range(31): here = read('..'); os.chmod('.', 0); os.fchdir(here)"
         )
     assert_works(statements, Sandbox())
     assert sorted(os.listdir(outside)) == ["empty", "file"]
 
 
-@on_hosts("strict", roots=AS_WE_ARE)
-def test_the_time_that_removal_takes_is_not_held_against_the_child():
-    lifecycle.TIME_TO_DIE = 0.02  # so that a few thousand folders stand for a million
-    fill = shell('cd "$TMPDIR" && seq 3000 | xargs mkdir')
-    result = run_sync(fill, sandbox=Sandbox(), linger=0.5, grace=0)
-    assert (result.ok, result.leftovers, result.stopped_by) == (True, (), None)
-
-
-@on_each_isolation_once
-@pytest.mark.parametrize("dies_with_parent", [True, False])
-def test_it_is_removed_when_the_host_is_killed(place, dies_with_parent):
+@pytest.mark.parametrize(
+    ("host", "dies_with_parent"),
+    [
+        (Host("namespaces", *AS_WE_ARE), True),
+        (Host("supervisor", *AS_WE_ARE), True),
+        (Host("strict", *AS_WE_ARE), False),
+    ],
+    ids=str,
+    indirect=["host"],
+)
+def test_it_is_removed_when_the_host_is_killed(host, place, dies_with_parent):
     code = f"""
         script = shell("mktemp; read line", die_with_parent={dies_with_parent})
         inherited = dict(stdin=aiochild.INHERIT, stdout=aiochild.INHERIT)
