@@ -20,6 +20,8 @@ MAX_STATE = 16 * 2**20
 _FIRST, _LAST = b"state", b"end"  # the parts that show a state to be whole
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _OPTION = re.compile(rb"[\w-]{1,64}")
+# The last two are the resolver's, and a sandbox's `network` list sets them. /dev/tcp needs them.
+_READ_BY_LIBC = ("PATH", "RES_OPTIONS", "LOCALDOMAIN")
 _MOST_OPTIONS = 200
 _MOST_DIRECTORIES = 10_000
 
@@ -182,7 +184,7 @@ def _needed_at_exec(given: Mapping[str, str]) -> dict[str, str]:
 
     def is_needed(name: str) -> bool:
         is_variable = _NAME.fullmatch(name) or name.startswith("BASH_FUNC_")
-        return name == "PATH" or name.startswith("LD_") or not is_variable
+        return name in _READ_BY_LIBC or name.startswith("LD_") or not is_variable
 
     needed = {name: value for name, value in given.items() if is_needed(name)}
     return {"SHELL": "bash", "HOME": "/", **needed}  # Without these two, bash looks its user up.

@@ -171,14 +171,14 @@ def test_on_a_fork_server(world):
 @on_each_mechanism
 def test_each_line_of_a_shell_session_has_its_own_denials(world):
     world.serve(443)
-    refused = f"getent hosts other.example.org; (: </dev/tcp/{UNLISTED}/443); true"
-    denials = (("resolve", "other.example.org"), ("connect", f"{UNLISTED}:443"))
+    refused = f"getent hosts other.example.org; : </dev/tcp/{UNLISTED}/443; : </dev/tcp/x/1; :"
+    denials = {("resolve", "other.example.org"), ("connect", f"{UNLISTED}:443"), ("resolve", "x")}
 
     async def main():
         async with aiochild.ShellSession(sandbox=Sandbox(network=[INDEX])) as session:
             for _ in range(2):
-                assert set((await session.run(refused)).denials) == set(denials)
-                result = await session.run(f"bash -c 'cat </dev/tcp/{INDEX}/443'")
+                assert set((await session.run(refused)).denials) == denials
+                result = await session.run(f"cat </dev/tcp/{INDEX}/443")
                 assert (result.returncode, result.denials) == (0, ())
 
     anyio.run(main)
