@@ -54,6 +54,7 @@ _DROP_LOCALS = f"""
 # that mirror bash's tables, whose printed values may be stale.
 _SAVER = rf"""\builtin set +euvx -- "$?" "$SHELLOPTS" "$BASHOPTS" "${{DIRSTACK[@]:1}}"
 \builtin shopt -u expand_aliases
+builtin trap - DEBUG ERR RETURN
 (( ${{#FUNCNAME[@]}} )) && builtin eval '{_DROP_LOCALS}'
 [[ ${{@ME@_lent_cd-}} ]] && builtin unset -f cd
 builtin unset -v "${{!@ME@@}}" BASH_EXECUTION_STRING BASH_ALIASES BASH_CMDS DIRSTACK

@@ -150,6 +150,7 @@ async def test_the_state_is_that_of_one_real_bash(tmp_path, seed):
         ('for fd in {3..99}; do eval "exec $fd>&-"; done', 0, True),
         ("printf 'state\\0end\\0' >&2", 0, True),
         ("trap 'echo bye >&2' EXIT", 0, True),
+        ("exec >/dev/null; set -T; trap 'echo junk' DEBUG", 0, True),
         ("PATH=/nowhere IFS=e; set -f", 0, True),
         (
             'for f in cd eval set printf pwd umask unset declare; do . <(echo "$f() { :; }"); done',
