@@ -85,7 +85,6 @@ async def test_an_error_of_the_iterable_comes_after_the_jobs_before_it():
             await anext(jobs)
 
 
-@pytest.mark.parametrize("backend", ["clone"], indirect=True)
 async def test_memory_does_not_grow_with_the_number_of_jobs():
     sizes = []
     tracemalloc.start()

@@ -107,7 +107,6 @@ async def test_memory_stays_bounded():
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("backend", ["clone"], indirect=True)
 async def test_an_endless_line_is_an_error():
     with pytest.raises(aiochild.OutputLimitExceeded, match="line longer"):
         await run(["cat", "/dev/zero"], on_stdout=len, max_output=10)
