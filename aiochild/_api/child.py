@@ -361,7 +361,17 @@ class Child:
         lifecycle.warn_if_abandoned()
         return execution.checked(execution.result())
 
+    def _refuse_own_callback(self, method: str) -> None:
+        if self._streams is _Streams.CALLERS and any(
+            map(Output.is_in_a_target, self._stdio.outputs)
+        ):
+            raise RuntimeError(
+                f"{method}() waits for the child's output to be passed on, "
+                "so the child's own callback cannot call it: use stop() or wait()"
+            )
+
     def _check_collectable(self, settings: Settings) -> None:
+        self._refuse_own_callback("collect")
         stdio = self._stdio
         is_read = any(output.reader is not Reader.NOBODY for output in stdio.outputs)
         if self._streams is not _Streams.CALLERS or self._is_collecting or is_read:
@@ -394,6 +404,7 @@ class Child:
         if not lifecycle.is_ours:
             return
         loop = self._loop()
+        self._refuse_own_callback("aclose")
         try:
             if lifecycle.is_over:
                 await loop.checkpoint()

@@ -16,6 +16,7 @@ from .._loops.reactor import Reactor
 from .._loops.scope import Scope
 from .._model import checks
 from .._model.command import Command, CommandLike, as_command, with_options
+from .._model.errors import ChildFailed
 from .._model.options import check_options
 from .._model.result import FinishedJob, Result, outcome_of
 from .child import on_start_of
@@ -84,7 +85,7 @@ def run_many(
         commands: An iterable or async iterable of commands or `Job`s. It is read lazily.
         limit: How many run at once, up to 100,000. The default is one for each usable CPU.
         ordered: Gives the jobs in the order of the input, and not as they finish.
-        retries: How often a job that has an error is run again.
+        retries: How often a job that has an error is run again, unless you ended it yourself.
         fail_fast: At the first final failure, starts no more jobs and stops those that run.
         options: Those of `run`, for every job.
 
@@ -175,16 +176,19 @@ class Jobs(Schedule[FinishedJob]):
         return job
 
     async def _run(self, loop: Reactor, order: _Order) -> FinishedJob | None:
-        job = None
-        for attempt in range(1, self._retries + 2):
-            if (latest := await self._attempt(loop, order, attempt)) is None:
-                break
-            job = latest
-            if job.error is None:
-                break
-        if job is not None:
-            self._on_final(job)
-        return job
+        job = latest = None
+        try:
+            for attempt in range(1, self._retries + 2):
+                if (latest := await self._attempt(loop, order, attempt)) is None:
+                    break
+                job = latest
+                if job.error is None or _was_ended_by_caller(job.error):
+                    break
+            if job is not None:
+                self._on_final(job)
+            return job
+        finally:
+            del job, latest  # The traceback of its error leads back here.
 
     def _on_final(self, job: FinishedJob) -> None:
         if job.error is not None and self._fail_fast:
@@ -202,7 +206,8 @@ class Jobs(Schedule[FinishedJob]):
             return None
         scope = Scope(loop)
         execution = Execution(scope, order.settings)
-        result = error = None
+        result = None
+        finished = partial(FinishedJob, order.index, order.command, key=order.key, attempts=attempt)
         self._executions.add(execution)
         try:
             await execution.run([order.command], order.routes, on_start_of(scope, order.settings))
@@ -211,14 +216,19 @@ class Jobs(Schedule[FinishedJob]):
                 result.check()
         except StoppedBeforeStart:
             return None
-        except Exception as failure:
-            error, stages = failure, execution.stages
+        except Exception as error:
+            stages = execution.stages
             if result is None and stages and stages[0].lifecycle.start_error is None:
                 with suppress(Exception):  # To make it may be the very thing that failed.
                     result = execution.result(has_failed=True)
+            return finished(result, error)  # A variable would make a cycle with its traceback.
         finally:
             self._executions.discard(execution)
-        return FinishedJob(order.index, order.command, result, error, order.key, attempt)
+        return finished(result, None)
+
+
+def _was_ended_by_caller(error: Exception) -> bool:
+    return isinstance(error, ChildFailed) and error.result.stopped_by == "request"
 
 
 def _is_read_once(settings: Settings, routes: Routes) -> bool:

@@ -232,12 +232,15 @@ class OutputStream(ByteReceiveStream):
                 is_at_end = self._pipe.state is State.ENDED
             except SearchTooSlow:
                 is_at_end = False
-            error: Exception = IncompleteRead()
-            message = f"the stream ended before {pattern!r}"
-            if not is_at_end:
-                error, message = TimeoutError(), f"{pattern!r} did not come within {timeout:g} s"
-            error.args = (with_tail(message, "output", self._buffer.peek(0, len(self._buffer))),)
-            raise error
+            if is_at_end:
+                raise self._with_output(IncompleteRead(), f"the stream ended before {pattern!r}")
+            raise self._with_output(
+                TimeoutError(), f"{pattern!r} did not come within {timeout:g} s"
+            )
+
+    def _with_output(self, error: Exception, message: str) -> Exception:
+        error.args = (with_tail(message, "output", self._buffer.peek(0, len(self._buffer))),)
+        return error
 
     async def _first_match(
         self, search: Search, deadline: float, most: int

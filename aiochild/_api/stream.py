@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Generic, Literal, NamedTuple, Self, Unpack, overload
 
 from .._engine.execution import Execution
+from .._engine.results import undecoded_end
 from .._engine.settings import RunOptions, Settings
 from .._io.lines import Cutter, LineTooLong
 from .._io.routes import Relay, Routes, as_relay, is_seen
@@ -82,7 +83,7 @@ def stream(command: CommandLike, *, lines: bool = False, **options: Any) -> Stre
     """
     lines = checks.flag("lines", lines)
     line_ends = checks.line_ends("line_ends", options.get("line_ends", "\n")) if lines else None
-    if lines and not (options.get("on_stdout") or options.get("on_stderr")):
+    if lines and options.get("on_stdout") is None and options.get("on_stderr") is None:
         options.pop("line_ends", None)  # `Settings` allows it only for a callback.
     options.setdefault("max_output", _TAIL)
     settings = Settings(options)
@@ -188,23 +189,36 @@ class Streaming(AsyncIterator[Piece[Output]]):
     async def __anext__(self) -> Piece[Output]:
         if (execution := self._execution) is None:
             raise RuntimeError("iterate inside the block: `async with stream(...) as output:`")
-        if self._is_closed:
-            raise StopAsyncIteration
         await self._scope.loop.share()
         try:
-            while self._tap is None or not self._tap.cutter.ready:
-                await self._scope.until(lambda: self._queue or execution.is_done())
-                if not self._queue:
-                    break
-                self._cut_up_next(execution)
-            else:
-                return Piece(self._tap.name, self._tap.cutter.ready.pop())
+            piece = await self._next_piece(execution)
         except Exception as error:  # A cancellation loses nothing, and leaves the child running.
             await self._close(execution, error)
             raise
-        await self._close(execution, None)
-        execution.checked(execution.result())
+        if piece is not None:
+            return piece
+        if not self._is_closed:
+            await self._close(execution, None)
+            self._check(execution)
         raise StopAsyncIteration
+
+    async def _next_piece(self, execution: Execution) -> Piece[Output] | None:
+        """Returns None at the end of the output, and once any task has left the block."""
+        while not self._is_closed:
+            if self._tap is not None and self._tap.cutter.ready:
+                return Piece(self._tap.name, self._tap.cutter.ready.pop())
+            await self._scope.until(lambda: self._queue or self._is_closed or execution.is_done())
+            if not self._queue:
+                break
+            self._cut_up_next(execution)
+        return None
+
+    def _check(self, execution: Execution) -> None:
+        """The result is only a tail, but the reader got it all, so a bad end still counts."""
+        result, outputs = execution.checked(execution.result()), execution.stages[0].stdio.outputs
+        is_whole = result.ok and not any(output.is_cut for output in outputs)
+        if is_whole and (bad_end := undecoded_end(execution.stages)) is not None:
+            raise bad_end
 
     def _cut_up_next(self, execution: Execution) -> None:
         self._tap, chunk = self._queue.popleft()
@@ -222,11 +236,12 @@ class Streaming(AsyncIterator[Piece[Output]]):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        if self._execution is not None and not self._is_closed:
+        if self._execution is not None and self._result is None:
             await self._close(self._execution, error)
 
     async def _close(self, execution: Execution, cause: BaseException | None) -> None:
         self._is_closed = True
+        self._scope.notify()
         try:
             await execution.aclose(cause)
         finally:

@@ -86,12 +86,13 @@ def supervise(
 def _take_routes(options: dict[str, Any], settings: Settings, is_searched: bool) -> Routes:
     """A stream that is left unset is inherited, unless it has a callback."""
     pty = options.pop("pty", False)
-    stdout = options.pop("stdout", [DEVNULL] if settings.on_stdout else INHERIT)
-    stderr = options.pop("stderr", [DEVNULL] if settings.on_stderr and not pty else INHERIT)
+    hears_stdout, hears_stderr = settings.on_stdout is not None, settings.on_stderr is not None
+    stdout = options.pop("stdout", [DEVNULL] if hears_stdout else INHERIT)
+    stderr = options.pop("stderr", [DEVNULL] if hears_stderr and not pty else INHERIT)
     routes = check_routes(options.pop("stdin", DEVNULL), stdout, stderr, pty)
-    if is_searched or settings.on_stdout:
+    if is_searched or hears_stdout:
         routes = routes._replace(stdout=as_relay(1, routes.stdout))
-    if (is_searched or settings.on_stderr) and routes.stderr != STDOUT:
+    if (is_searched or hears_stderr) and routes.stderr != STDOUT:
         routes = routes._replace(stderr=as_relay(2, routes.stderr))
     settings.check_outputs(routes)
     return routes._replace(encoding=settings.encoding, errors=settings.errors)

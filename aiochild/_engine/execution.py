@@ -118,6 +118,8 @@ class Execution:
         self._outputs += child.stdio.outputs
         if len(self.stages) == 1:
             self.deadlines.arm(self._on_deadline)
+        if self._output_timer is not None:  # The earlier stages are over, but the call is not.
+            self._output_timer.cancel()
         child.lifecycle.observe(self._on_step)
         if self.is_stopping:  # while this stage waited for its start
             self._blame_deadline()

@@ -82,6 +82,7 @@ class Schedule(AsyncIterator[T]):
     ) -> None:
         self._is_left, self._is_open = True, False
         if self._scope is not None and self._owner == os.getpid():
+            self._scope.notify()  # Another task may be iterating.
             await self._scope.aclose(error)
 
     async def __anext__(self) -> T:
@@ -111,7 +112,7 @@ class Schedule(AsyncIterator[T]):
         return self._taken in self._finished if self._ordered else bool(self._finished)
 
     def _has_news(self) -> bool:
-        return self._has_next() or (self._driver.done and not self._running)
+        return self._has_next() or self._is_left or (self._driver.done and not self._running)
 
     def _has_room(self) -> bool:
         return self._running < self._limit and self._started - self._taken < self._window

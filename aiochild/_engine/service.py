@@ -85,25 +85,35 @@ class _Restart:
 
 
 @dataclass(eq=False)
+class _Callbacks:
+    """The tasks that run the user's code for one life.
+
+    Their context holds this, and so does every copy of it, so this must keep no child alive.
+    """
+
+    service: object  # a `Supervision`'s token
+    # How many are inside `restart` or `wait`. They are waiting for the supervision, so the
+    # supervision must not wait for them.
+    waiting: int = 0
+
+
+_callbacks: contextvars.ContextVar[_Callbacks] = contextvars.ContextVar("aiochild.service")
+
+
+@dataclass(eq=False)
 class _Life:
     """One start of the service."""
 
-    service: object
+    callbacks: _Callbacks
     scope: Scope
     execution: Execution
     child: Started
+    handle: Any
     seeing_out: Task | None = None
-    # How many of its callbacks are inside `restart` or `wait`. They are waiting for the
-    # supervision, so the supervision must not wait for them.
-    waiting_callbacks: int = 0
 
     def is_out_of_the_way(self) -> bool:
         is_seen_out = self.seeing_out is not None and self.seeing_out.done
-        return is_seen_out or (self.child.lifecycle.is_over and self.waiting_callbacks > 0)
-
-
-# The tasks of a life's callbacks inherit this, in a list because they are made before the life is.
-_calling_life: contextvars.ContextVar[list[_Life]] = contextvars.ContextVar("aiochild.service")
+        return is_seen_out or (self.child.lifecycle.is_over and self.callbacks.waiting > 0)
 
 
 class Supervision(Generic[Handle]):
@@ -123,6 +133,7 @@ class Supervision(Generic[Handle]):
         self._budget = budget
         self._make_handle = make_handle
         self._owner = os.getpid()
+        self._token = object()
         self._state = State.ACTIVE
         self._scope = Scope(loop)  # for `_supervise` itself, and those who wait for it
         self._work = self._scope.nested()  # Only `_supervise` waits here, so it hears every error.
@@ -187,9 +198,10 @@ class Supervision(Generic[Handle]):
                     life.execution.stop()  # Wait no longer for a daemon that holds its pipe.
             await self._answer_to(request)
 
-    def _caller(self) -> _Life | None:
-        """The life whose callback has called us, if one has."""
-        return next((life for life in _calling_life.get([]) if life.service is self), None)
+    def _caller(self) -> _Callbacks | None:
+        """Those of our callbacks that the calling task is one of, if it is."""
+        callbacks = _callbacks.get(None)
+        return callbacks if callbacks is not None and callbacks.service is self._token else None
 
     def _may_wait(self) -> bool:
         """False for a callback, such as the last `on_exit`, that calls as the block is left."""
@@ -208,19 +220,19 @@ class Supervision(Generic[Handle]):
 
     async def _until(self, test: Callable[[], object]) -> None:
         """Waits until `test` is true, or the supervision has ended."""
-        life = self._caller()
+        caller = self._caller()
         self._waiters += 1
-        if life is not None:
-            life.waiting_callbacks += 1
+        if caller is not None:
+            caller.waiting += 1
         try:
             self._scope.notify()
             await self._scope.nested().until(
-                lambda: test() or self._task.done or (life and self._state is State.LEAVING)
+                lambda: test() or self._task.done or (caller and self._state is State.LEAVING)
             )
         finally:
             self._waiters -= 1
-            if life is not None:
-                life.waiting_callbacks -= 1
+            if caller is not None:
+                caller.waiting -= 1
             self._note_crash()
             self._scope.notify()
 
@@ -245,18 +257,24 @@ class Supervision(Generic[Handle]):
 
     async def _supervise(self) -> None:
         """Runs until the block is left, or the user's callback or target raises."""
+        was_ever_ready = False
         try:
             while self._state is not State.LEAVING:
                 requests, self._requests = self._requests, []
-                self._state, self._error, is_first = State.ACTIVE, None, not self.starts
+                self._state, self._error = State.ACTIVE, None
                 await self._close_finished_lives()
                 life, failure = await self._start()
-                for request in requests if self._state is not State.LEAVING or failure else ():
-                    request.is_answered, request.failure = True, failure
-                self._scope.notify()
-                if failure is not None and is_first:
+                is_ready = life is not None and life.seeing_out is None
+                if failure is not None or (is_ready and self._state is not State.LEAVING):
+                    for request in requests:
+                        request.is_answered, request.failure = True, failure
+                    self._scope.notify()
+                else:  # The start was cut short, so the next one answers these too.
+                    self._requests += requests
+                if failure is not None and not was_ever_ready:
                     break
-                if life is not None and failure is None:
+                if life is not None and is_ready:
+                    was_ever_ready = True
                     await self._work.until(partial(self._is_over_or_unwanted, life))
                     await self._see_out(life)
                 await self._pause(life, failure)
@@ -264,6 +282,9 @@ class Supervision(Generic[Handle]):
         except Exception as error:
             self._give_up(error)
             await self._close(error)
+        except BaseException as error:  # such as a callback's SystemExit
+            await self._close(error)
+            raise
 
     def _is_interrupted(self) -> bool:
         return self._state is State.LEAVING or bool(self._requests)
@@ -277,29 +298,30 @@ class Supervision(Generic[Handle]):
     async def _start(self) -> tuple[_Life | None, Exception | None]:
         """Starts a child, and returns why it did not get ready, which counts as a death."""
         orders, scope = self._orders, self._work.nested(reports_errors=True)
-        countdown, caller = Countdown(orders.ready_timeout), list[_Life]()
-        _calling_life.set(caller)
+        countdown, callbacks = Countdown(orders.ready_timeout), _Callbacks(self._token)
+        _callbacks.set(callbacks)
         try:
             child = await start(scope, orders.command, orders.routes, countdown=countdown)
         except OSError as error:
             await scope.aclose(error)
             return None, error
-        life = _Life(self, scope, Execution(scope, orders.settings), child)
+        handle = self._make_handle(scope.nested(), child)
+        life = _Life(callbacks, scope, Execution(scope, orders.settings), child, handle)
         lifecycle, stdio = child
         self._lives.append(life)
-        caller.append(life)
         lifecycle.tells_leader_first = True
         life.execution.add(child)
         life.execution.forward_lines(child)
         for output in stdio.outputs:
             if output.is_piped:
                 output.keep_recent()
-        handle = self._make_handle(scope.nested(), child)
         check = None
         if orders.ready is not None:
             check = orders.ready.begin(scope, stdio, handle, orders.settings.encoding)
 
-        self._publish_at_exec(child, handle)
+        for output in stdio.outputs:  # until a callback would find the child that spoke in `child`
+            output.unwatch()
+        lifecycle.observe(self._publish_at_exec)
         await self._work.until(
             lambda: lifecycle.has_settled() or self._state is State.LEAVING, countdown.left()
         )
@@ -311,26 +333,21 @@ class Supervision(Generic[Handle]):
             return life, None
         return life, await self._why_not_ready(life, check)
 
-    def _publish_at_exec(self, child: Started, handle: Handle) -> None:
-        """Its output waits until then, so that a callback finds the child that spoke in `child`."""
-
-        def on_step(lifecycle: Lifecycle) -> None:
-            if lifecycle.has_settled():
-                lifecycle.forget(on_step)
-                if lifecycle.has_started:
-                    self.child, self.starts = handle, self.starts + 1
-                for output in child.stdio.outputs:
-                    output.flow()
-
-        for output in child.stdio.outputs:
-            output.unwatch()
-        child.lifecycle.observe(on_step)
+    def _publish_at_exec(self, lifecycle: Lifecycle) -> None:
+        """Observes the latest life, and lets its output flow once `child` is its handle."""
+        if lifecycle.has_settled():
+            lifecycle.forget(self._publish_at_exec)
+            life = self._lives[-1]
+            if lifecycle.has_started:
+                self.child, self.starts = life.handle, self.starts + 1
+            for output in life.child.stdio.outputs:
+                output.flow()
 
     async def _passes(self, life: _Life, check: Check, countdown: Countdown) -> bool:
         lifecycle = life.child.lifecycle
 
         def is_decided() -> bool:
-            is_asked_to_restart = life.waiting_callbacks and self._requests
+            is_asked_to_restart = life.callbacks.waiting and self._requests
             is_unwanted = self._state is State.LEAVING or is_asked_to_restart
             return bool(check.is_over() or lifecycle.has_ended() or is_unwanted)
 
@@ -352,7 +369,7 @@ class Supervision(Generic[Handle]):
         return check.is_ready
 
     async def _why_not_ready(self, life: _Life, check: Check | None) -> Exception | None:
-        """Sees the child out. Returns None if it was only cut short by a request."""
+        """Sees the child out. Returns None if a restart or the end of the block cut it short."""
         lifecycle, error = life.child.lifecycle, None if check is None else check.error
         if not lifecycle.has_started and self._state is not State.LEAVING:
             lifecycle.blame(Outcome("ready_timeout", self._orders.ready_timeout))
@@ -366,7 +383,7 @@ class Supervision(Generic[Handle]):
         await self._see_out(life)
         if is_check_at_fault:
             return error
-        if lifecycle.was_asked_to_stop:
+        if lifecycle.was_asked_to_stop and self._is_interrupted():
             return None
         result = life.execution.result(has_failed=True)
         if result.timed_out:

@@ -6,6 +6,7 @@ import io
 import os
 from collections import deque
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from .._loops.reactor import Reactor
@@ -41,13 +42,13 @@ class FunctionSink(Sink):
             self.write(b"")
 
     def resume(self, scope: Scope, function: Callable[[Any], object]) -> None:
-        self._function, self._is_paused = function, False
+        self._is_paused = False
         self._arrivals = scope.nested()
         self.is_busy, self.is_full = (
             bool(self.cutter.ready or self._chunks),
             self._backlog > BACKLOG,
         )
-        self.task = scope.start(self._deliver)
+        self.task = scope.start(partial(self._run, function))
 
     def pause(self) -> None:
         """Ends the task after the call that is under way. A call that is cancelled is repeated."""
@@ -65,11 +66,19 @@ class FunctionSink(Sink):
         """The output that the function has not had yet, as the child wrote it."""
         return self.cutter.give_back(b"".join(self._chunks))
 
-    async def _deliver(self) -> None:
+    async def _run(self, function: Callable[[Any], object]) -> None:
+        try:
+            await self._deliver(function)
+        except Exception as error:
+            if self.on_error is None:
+                raise
+            self.on_error(error)
+
+    async def _deliver(self, function: Callable[[Any], object]) -> None:
         loop, ready = self._arrivals.loop, self.cutter.ready
         while not self._is_paused:
             if ready:
-                outcome = self._function(ready[-1])
+                outcome = function(ready[-1])
                 if outcome is not None and isinstance(outcome, Awaitable):
                     await awaitable_on(loop, outcome)
                 ready.pop()

@@ -90,6 +90,10 @@ class Output(Pipe):
         """Whether a sink has yet to pass something on."""
         return any(map(_IS_BUSY, self.sinks))
 
+    def is_in_a_target(self) -> bool:
+        """Whether the calling task is one that passes this output to a function of the user's."""
+        return any(isinstance(each, FunctionSink) and each.task.is_current for each in self.targets)
+
     def is_truncated(self) -> bool:
         is_past_limit = self.capture is not None and len(self.buffer) > self.capture.limit
         return self.is_cut or self.buffer.has_lost or is_past_limit
@@ -109,9 +113,16 @@ class Output(Pipe):
         for sink in sinks:
             self.targets.append(sink)
             self.sinks.append(sink)
-            sink.on_room, sink.on_error = self.flow, self.fail
+            sink.on_room, sink.on_error = self.flow, self._on_target_error
         self._read_ahead = max(self._read_ahead, CHUNK)
         self.flow()
+
+    def _on_target_error(self, error: Exception) -> None:
+        """Nothing may wait for that target again. The pipe stays open for the stop sequence."""
+        try:
+            self.mute()
+        finally:
+            self.scope.fail(error)
 
     def keep_recent(self) -> None:
         """For a service: reads ahead whether or not anybody asks, and drops what grows old."""

@@ -16,7 +16,7 @@ class Sink(ABC):
     is_full = False  # The pipe should not be read for now. `on_room` is called when that changes.
     is_busy = False  # It has yet to pass something on. It notifies its scope once it has.
     on_room: Callable[[], object] | None = None
-    on_error: Callable[[OSError], object] | None = None  # for a failure outside `write`
+    on_error: Callable[[Exception], object] | None = None  # for a failure outside `write`
     # The output ended in the middle of a character. That counts only if all else went well.
     bad_end: UnicodeDecodeError | None = None
 

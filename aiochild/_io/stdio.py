@@ -102,7 +102,7 @@ class Stdio:
             else:
                 file.open_path(target.path, target.flags_for_opening(), plan.command.umask)
         elif isinstance(target, Sink):
-            self._targets.append((number, target))
+            pass  # It is ours only from `connect` on, since a launch that fails may be tried again.
         elif hasattr(target, "write"):
             self._targets.append((number, ObjectSink(scope, NAMES[number], target, *text)))
         else:
@@ -152,8 +152,9 @@ class Stdio:
         if self.terminal is not None:
             self.terminal.childs_end.close()
         for number, output in ((1, self.stdout), (2, self.stderr)):
-            if output is not None and isinstance(routes[number], Relay):
-                output.add_targets([sink for its, sink in self._targets if its == number])
+            if output is not None and isinstance(relay := routes[number], Relay):
+                output.add_targets(sink for its, sink in self._targets if its == number)
+                output.add_targets(each for each in relay.targets if isinstance(each, Sink))
         if isinstance(routes.stdin, Fed):
             self.feed(blocks_of(routes.stdin.file), routes.encoding or "utf-8", routes.errors)
 

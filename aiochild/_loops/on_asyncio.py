@@ -69,6 +69,7 @@ class _Task:
 
     def _finish(self, task: asyncio.Task[None]) -> None:
         error, self._error = self._error, None
+        del self._task  # Its cancellation's traceback leads back here, and holds all its frames.
         if task.cancelled() and not self._was_cancelled:
             error = RuntimeError("other code cancelled a task that aiochild needed for this call")
         self._on_done(error)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+from collections.abc import Awaitable
 from functools import partial
 from types import TracebackType
 from typing import Any, Self
@@ -186,8 +187,20 @@ class Task:
 
     def __init__(self, scope: Scope, work: Work) -> None:
         self._scope = scope
-        self._cancel: Callback | None = scope.loop.start_task(work, self._finish)
+        self._running: Awaitable[object] | None = None
+        self._cancel: Callback | None = scope.loop.start_task(
+            partial(self._begin, work), self._finish
+        )
         scope._tasks.add(self)
+
+    def _begin(self, work: Work) -> Awaitable[object]:
+        self._running = work()
+        return self._running
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller runs in this task, and so must not wait for it."""
+        return bool(getattr(self._running, "cr_running", False))
 
     @property
     def done(self) -> bool:
@@ -199,7 +212,7 @@ class Task:
             cancel()
 
     def _finish(self, error: BaseException | None) -> None:
-        self._cancel = None
+        self._cancel = self._running = None
         self._scope._tasks.discard(self)
         if error is None:
             self._scope.notify()

@@ -89,3 +89,9 @@ async def test_output_that_cannot_be_decoded_at_all_disturbs_no_other_job():
     bad = Job(["printf", r"\377"], text=True, errors="xmlcharrefreplace")  # only for encoding
     first, second = await everything([bad, ["true"]], limit=1)
     assert (type(first.error), second.error) == (TypeError, None)
+
+
+async def test_a_job_that_the_caller_has_ended_is_not_tried_again():
+    [job] = await everything([["sleep", "60"]], on_start=lambda child: child.kill(), retries=2)
+    assert (job.attempts, job.result.stopped_by) == (1, "request")
+    assert isinstance(job.error, aiochild.ChildFailed)

@@ -1,12 +1,16 @@
 """`pipeline`."""
 
+import grp
+import os
 import pickle
+import signal
 
 import pytest
 
 import aiochild
 from aiochild import STDOUT, ChildFailed, ChildTimeout, pipeline, shell
-from tests.support import SLOWDOWN, on_each_loop, on_time
+from tests.support import SLOWDOWN, on_each_loop, on_time, python
+from tests.support.processes import is_alive, wait_until
 
 pytestmark = on_each_loop
 
@@ -121,3 +125,18 @@ async def test_what_an_early_stage_leaves_behind_gets_linger_and_is_then_a_cut()
     with on_time():
         result = await pipeline(shell("sleep 60 & echo hi"), ["cat"], linger=0.02, **options)
     assert (result.stdout, result.truncated) == (b"hi\n", True)
+
+
+async def test_a_daemon_of_a_stage_that_ends_before_the_next_starts_does_not_cut_that_one():
+    def let_the_first_end(child):
+        wait_until(lambda: child.command != first or child.returncode is not None)
+
+    daemon = "s.Popen(['sleep', '60'], stdout=s.DEVNULL, start_new_session=True)"
+    first = aiochild.Command(python(f"import subprocess as s; print({daemon}.pid)"), linger=0.1)
+    # The loop runs while the group's name is looked up.
+    second = shell("cat; sleep 0.3; echo whole", group=grp.getgrgid(os.getgid()).gr_name)
+    result = await pipeline(first, second, on_start=let_the_first_end, check=False)
+    pid, *rest = result.stdout.split()
+    os.kill(int(pid), signal.SIGKILL)
+    wait_until(lambda: not is_alive(pid))
+    assert (rest, result.returncode) == ([b"whole"], 0)

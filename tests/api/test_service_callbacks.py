@@ -5,7 +5,7 @@ import random
 import anyio
 import pytest
 
-from aiochild import DEVNULL, shell, supervise
+from aiochild import DEVNULL, PIPE, ChildFailed, shell, supervise, when_output
 from tests.support import eventually, on_each_loop, on_time
 
 pytestmark = on_each_loop
@@ -78,3 +78,44 @@ async def test_a_callback_finds_the_child_that_spoke(contain):
             await eventually(lambda count=count: len(seen) == count)
             await service.restart()
     assert all(seen)
+
+
+async def test_a_restart_of_a_child_that_is_not_yet_ready_does_not_open_the_block(tmp_path):
+    async def on_stdout(line):
+        if line == b"stuck":
+            await service.restart()
+
+    script = "if [ -e tried ]; then echo up; else : >tried; echo stuck; fi; exec sleep 60"
+    service = supervise(shell(script), cwd=tmp_path, on_stdout=on_stdout, ready=when_output("up"))
+    async with service:
+        assert (service.restarts, service.child.returncode) == (1, None)
+
+
+async def test_a_child_that_is_stopped_before_it_is_ready_does_not_open_the_block():
+    async def ready(child):
+        await child.stop()
+
+    with pytest.raises(ChildFailed, match="before it was ready"):
+        async with supervise(["sleep", "60"], ready=ready):
+            pass
+
+
+async def test_a_callback_that_exits_stops_the_child():
+    def on_stdout(line):
+        raise SystemExit(3)
+
+    with pytest.raises(SystemExit):
+        async with supervise(
+            shell("read go; echo; exec sleep 60"), stdin=PIPE, on_stdout=on_stdout
+        ) as service:
+            await service.child.stdin.aclose()
+            await eventually(lambda: service.child.returncode is not None)
+
+
+async def test_a_callback_may_be_falsy():
+    class Lines(list):
+        __call__ = list.append
+
+    async with supervise(["echo", "hi"], on_stdout=(lines := Lines())) as service:
+        await service.wait()
+    assert lines == [b"hi"]

@@ -12,7 +12,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, PIPE, STDOUT, run, run_sync, shell, spawn, stream
-from tests.support import eventually, on_each_loop, on_time
+from tests.support import eventually, in_host, on_each_loop, on_time
 
 pytestmark = on_each_loop
 
@@ -76,6 +76,46 @@ async def test_leaving_early_stops_the_child(by):
                     break
                 scope.cancel() if by == "a cancellation" else {}[0]
     assert (output.result.stopped_by, output.result.returncode) == ("request", -15)
+
+
+@pytest.mark.parametrize("call", [stream, lambda command: aiochild.run_many([command])])
+async def test_leaving_the_block_ends_the_iteration_of_another_task(call):
+    async def read():
+        assert [each async for each in output] == []
+
+    with anyio.fail_after(20):
+        async with anyio.create_task_group() as group, call(["sleep", "60"]) as output:
+            group.start_soon(read)
+            await anyio.wait_all_tasks_blocked()
+
+
+async def test_half_a_character_is_an_error_though_the_result_keeps_only_the_tail():
+    command = shell(r"printf 'abc\342'")
+    async with stream(command, text=True, errors="strict", max_output=2) as output:
+        with pytest.raises(UnicodeDecodeError):
+            async for _ in output:
+                pass
+
+
+def test_a_start_that_is_tried_again_for_want_of_descriptors_loses_no_output():
+    in_host("""
+        import resource
+        async def main():
+            others = [await spawn(["sleep", "60"]) for _ in range(12)]
+            resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+            held = []
+            try:
+                while True: held.append(os.dup(0))
+            except OSError: pass
+            try:
+                async with aiochild.stream(["echo", "hi"]) as output:
+                    pieces = [piece.data async for piece in output]
+            finally:
+                for fd in held: os.close(fd)
+                for child in others: await child.stop()
+            assert pieces == [b"hi\\n"], pieces
+        go(main)
+    """)
 
 
 async def test_stream_takes_the_other_options_of_run():

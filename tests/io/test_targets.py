@@ -11,7 +11,7 @@ import pytest
 
 import aiochild
 from aiochild import DEVNULL, INHERIT, PIPE, STDOUT, ChildTimeout, run, shell, spawn
-from tests.support import SLOWDOWN, in_host, on_time, python
+from tests.support import SLOWDOWN, eventually, in_host, on_time, python
 
 pytestmark = pytest.mark.anyio
 
@@ -219,3 +219,36 @@ async def test_half_a_character_at_the_end_does_not_hide_why_it_ended(option):
         script = shell(r"printf 'a\0b'; exit 3")
         await run(script, encoding="utf-16-le", **{option: pieces.append})
     assert "".join(pieces) == "a\N{REPLACEMENT CHARACTER}"
+
+
+async def test_a_target_that_raises_after_the_exit_does_not_hold_up_the_block():
+    async def late(chunk):
+        await eventually(lambda: is_over)
+        raise KeyError
+
+    is_over = False
+    with anyio.fail_after(20):
+        async with spawn(["echo"], stdout=[PIPE, late]) as child:
+            await child.wait()
+            await child.stop()
+            is_over = True
+            with pytest.raises(KeyError):
+                await child.collect()
+            assert (await child.collect()).truncated
+
+
+@pytest.mark.parametrize("method", ["aclose", "collect"])
+def test_a_target_cannot_wait_for_its_own_output(loop_name, method):
+    code = f"""
+        async def main():
+            async def target(chunk):
+                await child.{method}()
+            try:
+                async with spawn(["cat"], stdin=PIPE, stdout=target) as child:
+                    await child.stdin.send(b"hi")
+            except RuntimeError as error:
+                print(error)
+        signal.alarm(20)
+        go(main)
+    """
+    assert "own callback" in in_host(code, loop_name)
