@@ -8,6 +8,7 @@ therefore stands in for each handler, as trio does for SIGINT, and calls it at a
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` would make an enum of each answer.
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
@@ -60,7 +61,7 @@ class Interrupts:
         if self._pending:
             number = self._pending.pop(0)
             try:
-                self._handlers[number](number, None)
+                self._handlers[number](number, sys._getframe())
             finally:
                 self._run_pending()
 

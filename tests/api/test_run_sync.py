@@ -86,3 +86,13 @@ def test_ctrl_c_stops_the_child_and_a_second_one_kills_it(on_term, expected):
     """
     with on_time():
         assert in_host(code) == expected + "[]\n"
+
+
+def test_a_handler_that_had_to_wait_gets_a_frame():
+    in_host("""
+        frames = []
+        signal.signal(signal.SIGUSR1, lambda number, frame: frames.append(frame.f_lineno))
+        sys.addaudithook(lambda name, _: name == "aiochild.spawn" and signal.raise_signal(10))
+        aiochild.run_sync(["true"])
+        assert len(frames) == 1
+    """)

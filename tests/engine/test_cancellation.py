@@ -73,6 +73,12 @@ async def use_expect():
         await child.stdout.expect("a", timeout=60)
 
 
+async def use_stream():
+    async with aiochild.stream(["cat"], input=["a"], on_start=lambda child: child.wait()) as output:
+        async for _ in output:
+            pass
+
+
 async def use_a_service_with_output():
     options = {"ready": aiochild.when_output("a"), "on_stdout": len, "on_exit": repr}
     async with aiochild.supervise(shell("echo a; exec sleep 60"), **options):
