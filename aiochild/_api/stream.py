@@ -11,7 +11,7 @@ from .._engine.execution import Execution
 from .._engine.results import undecoded_end
 from .._engine.settings import RunOptions, Settings
 from .._io.lines import Cutter, LineTooLong
-from .._io.routes import Relay, Routes, as_relay, is_seen
+from .._io.routes import Routes, Tee, as_tee, is_seen
 from .._io.sink import BACKLOG, Sink
 from .._loops.current import current_loop
 from .._loops.interface import uninterrupted
@@ -177,8 +177,8 @@ class Streaming(AsyncIterator[Piece[Output]]):
             if not is_seen(route := getattr(routes, name)):
                 return route
             cutter = Cutter(settings.encoding, settings.errors, self._line_ends)
-            relay: Relay = as_relay(number, route)
-            return relay._replace(targets=(*relay.targets, _Tap(name, cutter, self._put)))
+            tee: Tee = as_tee(number, route)
+            return tee._replace(targets=(*tee.targets, _Tap(name, cutter, self._put)))
 
         return routes._replace(stdout=tapped(1, "stdout"), stderr=tapped(2, "stderr"))
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, Unpack
 from .._engine.readiness import Readiness, WhenFunctionSays
 from .._engine.service import Budget, Orders, Supervision
 from .._engine.settings import CHECKS, LineOptions, Settings, StreamOptions
-from .._io.routes import DEVNULL, INHERIT, STDOUT, Routes, as_relay, check_routes
+from .._io.routes import DEVNULL, INHERIT, STDOUT, Routes, as_tee, check_routes
 from .._loops.current import current_loop
 from .._loops.interface import uninterrupted
 from .._model import checks
@@ -91,9 +91,9 @@ def _take_routes(options: dict[str, Any], settings: Settings, is_searched: bool)
     stderr = options.pop("stderr", [DEVNULL] if hears_stderr and not pty else INHERIT)
     routes = check_routes(options.pop("stdin", DEVNULL), stdout, stderr, pty)
     if is_searched or hears_stdout:
-        routes = routes._replace(stdout=as_relay(1, routes.stdout))
+        routes = routes._replace(stdout=as_tee(1, routes.stdout))
     if (is_searched or hears_stderr) and routes.stderr != STDOUT:
-        routes = routes._replace(stderr=as_relay(2, routes.stderr))
+        routes = routes._replace(stderr=as_tee(2, routes.stderr))
     settings.check_outputs(routes)
     return routes._replace(encoding=settings.encoding, errors=settings.errors)
 

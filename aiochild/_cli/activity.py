@@ -7,7 +7,7 @@ import os
 import select
 from collections.abc import Callable
 
-from .._io.routes import INHERIT, Route, Routes, as_relay
+from .._io.routes import INHERIT, Route, Routes, as_tee
 from .._io.routes import STDOUT as JOINED
 from .._loops.reactor import Timer
 from .._loops.scope import Scope
@@ -17,7 +17,7 @@ from .output import STDERR, STDOUT, has_room, is_closed, streams_are_joined
 class Activity:
     """Chooses the command's `routes`, and reports its writes to a terminal.
 
-    A pipe or a file is relayed by the engine, which then sees the output itself. A terminal must
+    A pipe or a file is copied by the engine, which then sees the output itself. A terminal must
     stay the command's own, so this class watches it, as one more output for `Deadlines`.
     """
 
@@ -43,7 +43,7 @@ class Activity:
         if is_closed(fd):
             return INHERIT
         if not os.isatty(fd):
-            return as_relay(fd, INHERIT)
+            return as_tee(fd, INHERIT)
         # The kernel wakes a terminal's other writers after each write, which edge-triggered
         # epoll reports though the terminal was writable all along.
         self._writes.register(fd, select.EPOLLOUT | select.EPOLLET)

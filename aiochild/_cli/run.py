@@ -35,7 +35,7 @@ from .summary import LIMIT_FLAGS, ReportFile, describe
 from .suspension import Suspension
 from .units import show_signal
 
-_TIME_TO_FLUSH = 0.25  # for relayed output, before we die of a signal
+_TIME_TO_FLUSH = 0.25  # for copied output, before we die of a signal
 
 
 def main(flags: Namespace) -> int:
@@ -122,7 +122,7 @@ class Run:
         return None
 
     async def _wait(self, execution: Execution, child: Lifecycle) -> None:
-        """Waits for the command's end, even if relaying its output fails on the way."""
+        """Waits for the command's end, even if copying its output fails on the way."""
         while True:
             try:
                 return await execution.wait()

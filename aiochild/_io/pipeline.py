@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from .._kernel import fds
 from .pipes import Pipe
-from .routes import NAMES, STDOUT, Route, Routes, as_relay, is_seen
+from .routes import NAMES, STDOUT, Route, Routes, as_tee, is_seen
 
 
 def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Routes, None, None]:
@@ -29,7 +29,7 @@ def stage_routes(routes: Routes, count: int, for_any_user: bool) -> Generator[Ro
         is_joined = routes.stderr == STDOUT
         if is_joined and is_seen(routes.stdout):
             joined = pipe()
-            last = as_relay(1, routes.stdout)._replace(pipe=joined)
+            last = as_tee(1, routes.stdout)._replace(pipe=joined)
             routes = routes._replace(stdout=last, stderr=joined[1].number)
         elif is_joined:
             routes = routes._replace(stderr=1 if routes.stdout is None else routes.stdout)

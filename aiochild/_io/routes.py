@@ -81,7 +81,7 @@ class Fed(NamedTuple):
     file: Any
 
 
-class Relay(NamedTuple):
+class Tee(NamedTuple):
     """A pipe that we read, and copy to each of the targets.
 
     A target is a descriptor, a `File`, a function, an object with `write`, or a `Sink`.
@@ -92,7 +92,7 @@ class Relay(NamedTuple):
     pipe: tuple[fds.Fd, fds.Fd] | None = None  # if it has to exist before the child
 
 
-Route: TypeAlias = int | File | Fed | Relay | Pipe | None
+Route: TypeAlias = int | File | Fed | Tee | Pipe | None
 
 
 class Routes(NamedTuple):
@@ -134,7 +134,7 @@ class Routes(NamedTuple):
 
     def _with_targets(self, changed: Callable[[Any], Any]) -> Routes:
         def of(route: Route) -> Any:
-            if not isinstance(route, Relay):
+            if not isinstance(route, Tee):
                 return changed(route)
             distinct = {id(target): target for target in map(changed, route.targets)}
             return route._replace(targets=tuple(distinct.values()))
@@ -144,27 +144,27 @@ class Routes(NamedTuple):
 
 def is_seen(route: Route) -> bool:
     """Whether the output passes through us."""
-    return route == PIPE or isinstance(route, Relay)
+    return route == PIPE or isinstance(route, Tee)
 
 
 def is_captured(route: Route) -> bool:
-    return route.is_piped if isinstance(route, Relay) else route == PIPE
+    return route.is_piped if isinstance(route, Tee) else route == PIPE
 
 
 def targets_of(route: Route) -> tuple[Any, ...]:
-    return route.targets if isinstance(route, Relay) else (route,)
+    return route.targets if isinstance(route, Tee) else (route,)
 
 
-def as_relay(number: int, route: Route) -> Relay:
+def as_tee(number: int, route: Route) -> Tee:
     """The same targets, by way of us."""
-    if isinstance(route, Relay):
+    if isinstance(route, Tee):
         return route
     if isinstance(route, Pipe) or route == STDOUT:
         what = "STDOUT" if route == STDOUT else "another child's stream"
         raise ValueError(f"{NAMES[number]} cannot go both to {what} and elsewhere")
     if route in (PIPE, DEVNULL):
-        return Relay((), route == PIPE)
-    return Relay((number if route is None else route,), False)
+        return Tee((), route == PIPE)
+    return Tee((number if route is None else route,), False)
 
 
 def check_routes(
@@ -220,7 +220,7 @@ def _route(number: int, value: Any, objects: list[tuple[str, Any]]) -> Route:
     if not number and hasattr(value, method):
         return Fed(value)
     if number and (hasattr(value, method) or callable(value)):
-        return Relay((value,), False)
+        return Tee((value,), False)
     kinds = "a file, a Path, a function or a list" if number else "a file or a Path"
     hint = ""
     if isinstance(value, (str, bytes)):
@@ -234,10 +234,10 @@ def _route(number: int, value: Any, objects: list[tuple[str, Any]]) -> Route:
 def _list(number: int, values: Sequence[Any], objects: list[tuple[str, Any]]) -> Route:
     if not values:
         raise ValueError(f"{NAMES[number]} is an empty list: use DEVNULL")
-    relays = [as_relay(number, _route(number, value, objects)) for value in values]
-    targets = tuple(target for relay in relays for target in relay.targets)
-    is_piped = any(relay.is_piped for relay in relays)
-    return Relay(targets, is_piped) if targets or not is_piped else PIPE
+    tees = [as_tee(number, _route(number, value, objects)) for value in values]
+    targets = tuple(target for tee in tees for target in tee.targets)
+    is_piped = any(tee.is_piped for tee in tees)
+    return Tee(targets, is_piped) if targets or not is_piped else PIPE
 
 
 def _without_clashes(routes: Routes, input: Any) -> Routes:
@@ -259,7 +259,7 @@ def _without_clashes(routes: Routes, input: Any) -> Routes:
                 f"{os.fsdecode(file.path)!r} is both {option} and an output, "
                 "so it would be emptied before it is read"
             )
-    if isinstance(stdout, Relay) or isinstance(stderr, Relay):
+    if isinstance(stdout, Tee) or isinstance(stderr, Tee):
         return routes.with_one_name_a_file()
     one = _identity(1 if stdout is None else stdout)
     if (one is not None and one == _identity(2 if stderr is None else stderr)) or (

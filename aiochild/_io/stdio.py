@@ -16,7 +16,7 @@ from .host_terminal import HostTerminal
 from .lines import Cutter
 from .output import Output
 from .pipes import Input, Pipe
-from .routes import DEVNULL, NAMES, PIPE, STDOUT, Fed, File, Relay, Routes, is_captured
+from .routes import DEVNULL, NAMES, PIPE, STDOUT, Fed, File, Routes, Tee, is_captured
 from .sink import Sink
 from .terminal import Terminal, TerminalInput, TerminalOutput
 
@@ -26,9 +26,9 @@ class Stdio:
 
     def __init__(self, scope: Scope, routes: Routes) -> None:
         self._scope = scope
-        is_relayed = isinstance(routes.stdout, Relay) or isinstance(routes.stderr, Relay)
+        has_tee = isinstance(routes.stdout, Tee) or isinstance(routes.stderr, Tee)
         # Both streams may then open one file, each for itself.
-        self.routes = routes.shared() if is_relayed else routes
+        self.routes = routes.shared() if has_tee else routes
         self.stdin: Input | None = None
         self.stdout: Output | None = None
         self.stderr: Output | None = None
@@ -54,8 +54,8 @@ class Stdio:
     def wire(self, plan: Plan) -> None:
         routes = self.routes
         for number, route in enumerate((routes.stdin, routes.stdout, routes.stderr)):
-            if isinstance(route, Relay):
-                self._wire_relay(route, number, plan)
+            if isinstance(route, Tee):
+                self._wire_tee(route, number, plan)
             elif route is None or routes.pty is not None:
                 continue
             elif route == PIPE or isinstance(route, Fed):
@@ -75,7 +75,7 @@ class Stdio:
                 self._borrow(route, number, plan)
         # These make descriptors, which could take the number of a closed one of the caller's.
         for number, route in ((1, routes.stdout), (2, routes.stderr)):
-            for target in route.targets if isinstance(route, Relay) else ():
+            for target in route.targets if isinstance(route, Tee) else ():
                 self._open_target(number, target, plan)
         if routes.pty is not None:
             self._wire_terminal(plan)
@@ -84,12 +84,12 @@ class Stdio:
             if terminal is not None or plan.stays_in_our_group:
                 self._host_terminal = HostTerminal.find(terminal)
 
-    def _wire_relay(self, relay: Relay, number: int, plan: Plan) -> None:
-        for target in relay.targets:
+    def _wire_tee(self, tee: Tee, number: int, plan: Plan) -> None:
+        for target in tee.targets:
             if isinstance(target, int):
                 fds.require_open(NAMES[number], target)
-        if relay.pipe is not None:
-            plan.move(relay.pipe[1].number, number)
+        if tee.pipe is not None:
+            plan.move(tee.pipe[1].number, number)
         elif self.routes.pty is None:
             plan.pipe(number)
 
@@ -138,7 +138,7 @@ class Stdio:
         """Takes over our ends of the pipes that the launch made."""
         scope, routes = self._scope, self.routes
         stdin, stdout, stderr = ends
-        if isinstance(routes.stdout, Relay) and routes.stdout.pipe is not None:
+        if isinstance(routes.stdout, Tee) and routes.stdout.pipe is not None:
             stdout = routes.stdout.pipe[0].moved()
             os.set_blocking(stdout.number, False)
         if stdin is not None:
@@ -152,9 +152,9 @@ class Stdio:
         if self.terminal is not None:
             self.terminal.childs_end.close()
         for number, output in ((1, self.stdout), (2, self.stderr)):
-            if output is not None and isinstance(relay := routes[number], Relay):
+            if output is not None and isinstance(tee := routes[number], Tee):
                 output.add_targets(sink for its, sink in self._targets if its == number)
-                output.add_targets(each for each in relay.targets if isinstance(each, Sink))
+                output.add_targets(each for each in tee.targets if isinstance(each, Sink))
         if isinstance(routes.stdin, Fed):
             self.feed(blocks_of(routes.stdin.file), routes.encoding or "utf-8", routes.errors)
 

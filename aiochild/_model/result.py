@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,6 +16,8 @@ from .sandbox import Denial
 from .status import ExitStatus, Usage
 
 Output = TypeVar("Output", str, bytes)
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True, init=False)
@@ -180,7 +183,7 @@ class FinishedJob:
 def _as_text(value: str | bytes | None) -> str | None:
     """Text with no lone surrogate, which many readers of JSON refuse."""
     if isinstance(value, str):
-        value = value.encode(errors="surrogateescape")
+        return _SURROGATE.sub("\ufffd", value)
     return None if value is None else value.decode(errors="replace")
 
 

@@ -10,7 +10,7 @@ import os
 import stat
 from contextlib import ExitStack
 
-from .._io.routes import DEVNULL, Fed, File, Route, Routes, as_relay
+from .._io.routes import DEVNULL, Fed, File, Route, Routes, as_tee
 from .._kernel import fds
 
 
@@ -29,7 +29,7 @@ def _is_descriptor(route: Route) -> bool:
 
 
 def _output(number: int, route: Route) -> Route:
-    return as_relay(number, route) if isinstance(route, File) or _is_descriptor(route) else route
+    return as_tee(number, route) if isinstance(route, File) or _is_descriptor(route) else route
 
 
 def _input(route: Route, files: ExitStack, has_sandbox: bool) -> Route:

@@ -174,6 +174,11 @@ async def test_to_dict_is_plain_json_with_no_environment():
         assert facts["usage"]["user_time"] >= 0 and facts["leftovers"] == facts["denials"] == []
 
 
+def test_to_dict_has_no_lone_surrogate_whatever_made_it():
+    result = aiochild.Result(["a"], 1, 0, "\ud800é", None, 1, None)
+    assert result.to_dict()["stdout"] == "\ufffdé"
+
+
 async def test_each_call_is_logged_in_its_callers_context_and_says_why_it_ended(caplog):
     async def call(name, command):
         caller.set(name)
