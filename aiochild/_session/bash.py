@@ -51,28 +51,31 @@ _DROP_LOCALS = f"""
 
 # Saves the state, and returns the status that the line left. The state's own `declare` commands
 # cannot be told to get past a function, so a function of that name is dropped. So are the variables
-# that mirror bash's tables, whose printed values may be stale.
-_SAVER = rf"""\builtin set +euvx -- "$?" "$SHELLOPTS" "$BASHOPTS" "${{DIRSTACK[@]:1}}"
+# that mirror bash's tables, whose printed values may be stale. Some values of IFS make bash garble
+# even a quoted array.
+_SAVER = rf"""\builtin set +euvx -- "$?" "$SHELLOPTS" "$BASHOPTS"
 \builtin shopt -u expand_aliases
 builtin trap - DEBUG ERR RETURN
 (( ${{#FUNCNAME[@]}} )) && builtin eval '{_DROP_LOCALS}'
 [[ ${{@ME@_lent_cd-}} ]] && builtin unset -f cd
-builtin unset -v "${{!@ME@@}}" BASH_EXECUTION_STRING BASH_ALIASES BASH_CMDS DIRSTACK
+builtin unset -v @ME@ @ME@_is_nowhere @ME@_lent_cd BASH_EXECUTION_STRING BASH_ALIASES BASH_CMDS
 builtin unset -f @ME@ declare
 {{
     builtin printf '%s\0' {_FIRST.decode()} "$2" "$3"
+    IFS=' ' builtin eval 'builtin printf "%s\0" "${{DIRSTACK[@]:-}}"'
+    builtin unset -v DIRSTACK
     if [[ . -ef $PWD ]]; then builtin pwd -L; else builtin pwd -P || builtin echo "$PWD"; fi
     builtin printf '\0'; builtin umask
     builtin printf '\0'; builtin alias -p
     builtin printf '\0'; builtin declare -f
     builtin printf '\0'; builtin declare -p
-    builtin printf '\0%s' "${{@:4}}" {_LAST.decode()}
-}} >|@SIDE@/{STATE_NUMBER}
+    builtin printf '\0%s' {_LAST.decode()}
+}} >|"@SIDE@/{STATE_NUMBER}"
 @ME@_saved=1
 builtin return "$1"
 """
 # It runs after the line, which may have replaced the trap. The trap is for a line that exits.
-_SAVE = rf"\builtin . @SIDE@/{SAVER_NUMBER} && \builtin :"
+_SAVE = rf'\builtin . "@SIDE@/{SAVER_NUMBER}" && \builtin :'
 _TRAP = f"trap '{{ [[ ${{@ME@_saved-}} ]] || {_SAVE}; }} 2>/dev/null' EXIT"
 
 # A shell whose directory was removed stays in it, where relative paths name nothing. To run the
@@ -107,9 +110,10 @@ class State(NamedTuple):
 def read_state(saved: bytes, given: Mapping[str, str]) -> State | None:
     """None unless `saved` is a whole state."""
     parts = saved.split(b"\0", _MOST_DIRECTORIES)
-    if len(parts) < 9 or (parts[0], parts[-1]) != (_FIRST, _LAST):
+    if len(parts) < 10 or (parts[0], parts[-1]) != (_FIRST, _LAST):
         return None
-    _, set_options, shopt_options, pwd, umask, aliases, functions, variables, *stack, _ = parts
+    _, set_options, shopt_options, _top_of_stack, *stack = parts[:-6]
+    pwd, umask, aliases, functions, variables, _ = parts[-6:]
     cwd = pwd.removesuffix(b"\n")
     if not cwd.startswith(b"/") or not variables:
         return None

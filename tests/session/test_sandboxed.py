@@ -58,17 +58,8 @@ async def test_real_work(work):
 @on_hosts(*ISOLATIONS, roots=AS_WE_ARE)
 async def test_a_forged_state_runs_only_in_the_sandbox(work, outside):
     attack = f"echo x >{outside}/file; : >{work}/ran"
-    parts = [
-        "state",
-        "",
-        "",
-        f"/$({attack})'; {attack}",
-        f"'; {attack}",
-        attack,
-        attack,
-        ":",
-        "end",
-    ]
+    parts = ["state", f"; {attack}", "", "/", f"/$({attack})'; {attack}", f"'; {attack}"]
+    parts += [attack, attack, ":", "end"]
     (work / "forged").write_text("\0".join(parts))
     async with ShellSession(cwd=work, sandbox=Sandbox(write=[work])) as session:
         await session.run("exec cat forged >/proc/$PPID/fd/33")

@@ -101,7 +101,8 @@ async def play(session, line, dice):
         assert (await session.run(line + b"\nkill -9 $$", check=False)).returncode == -9
     else:
         ending, code = dice.choice([(b":", 0), (b"false", 1), (b"exit 7", 7), (b"echo '", 2)])
-        assert (await session.run(line + b"\n" + ending, check=False)).returncode == code
+        result = await session.run(line + b"\n" + ending, check=False)
+        assert result.returncode == code, (line, result.stderr)
         return True
     return False
 
@@ -151,7 +152,7 @@ async def test_the_state_is_that_of_one_real_bash(tmp_path, seed):
         ("printf 'state\\0end\\0' >&2", 0, True),
         ("trap 'echo bye >&2' EXIT", 0, True),
         ("exec >/dev/null; set -T; trap 'echo junk' DEBUG", 0, True),
-        ("PATH=/nowhere IFS=e; set -f", 0, True),
+        ("PATH=/nowhere IFS=e/0123456789; set -f", 0, True),
         (
             'for f in cd eval set printf pwd umask unset declare; do . <(echo "$f() { :; }"); done',
             0,
@@ -245,3 +246,9 @@ async def test_a_state_is_bounded(session, line):
     with pytest.raises(aiochild.OutputLimitExceeded, match="more than 16 MiB of variables"):
         await session.run(f"x=1; {line}", check=False)
     assert await say(session, "echo ${x-no}${big-no}") == "nono"
+
+
+@one_loop
+async def test_the_stack_of_directories_lasts_under_any_ifs(session, tmp_path):
+    await session.run("pushd /usr; IFS=$'\\1'")
+    assert await say(session, "dirs -l") == f"/usr {tmp_path}"
