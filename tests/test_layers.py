@@ -151,7 +151,7 @@ def private_names(layer, context):
     return {name for name in found if name.startswith("_") and not name.endswith("__")}
 
 
-@pytest.mark.parametrize("layer", HEIGHT)
+@pytest.mark.parametrize("layer", sorted(HEIGHT))
 def test_no_layer_uses_the_private_parts_of_anothers_objects(layer):
     others = set().union(*(private_names(each, ast.Store) for each in HEIGHT if each != layer))
     # A layer's own private of the same name is no excuse for these.
