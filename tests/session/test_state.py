@@ -98,7 +98,8 @@ async def play(session, line, dice):
             await session.run(line + b"\necho; sleep 60", on_stdout=lambda _: scope.cancel())
         assert scope.cancelled_caught
     elif roll < 0.17:
-        assert (await session.run(line + b"\nkill -9 $$", check=False)).returncode == -9
+        # In quotes, or an IFS with a digit would split it into the pids of other processes.
+        assert (await session.run(line + b'\nkill -9 "$$"', check=False)).returncode == -9
     else:
         ending, code = dice.choice([(b":", 0), (b"false", 1), (b"exit 7", 7), (b"echo '", 2)])
         result = await session.run(line + b"\n" + ending, check=False)
