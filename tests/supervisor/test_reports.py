@@ -49,6 +49,16 @@ def test_audit_records_what_was_refused_and_nothing_else(work, outside):
 
 
 @on_hosts(*MECHANISMS, roots=AS_WE_ARE)
+def test_pruning_empty_parents_is_no_denial(work, outside):
+    """`git stash` and `os.removedirs` remove each parent until one is not empty."""
+    (work / "git/hooks").mkdir(parents=True)
+    sandbox = Sandbox([work], read_only=[work / "git/hooks"], audit=True)
+    folders = [work / "git", work, outside, work / "git/hooks"]
+    found = denials([f"os.rmdir({str(folder)!r})" for folder in folders], sandbox, cwd=work)
+    assert found == (Denial("write", str(work / "git/hooks")),)
+
+
+@on_hosts(*MECHANISMS, roots=AS_WE_ARE)
 def test_audit_keeps_the_first_hundred_and_changes_no_outcome(work, outside):
     statements = [f"open('../outside/{number}', 'x')" for number in range(150)]
     found = denials(statements, Sandbox([work], audit=True), cwd=work)

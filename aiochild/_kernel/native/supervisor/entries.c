@@ -97,11 +97,26 @@ long sv_make_link(struct sv_call *call, struct sv_path from, struct sv_path to)
     return sv_result(linkat(AT_FDCWD, link.path, target.folder, target.name, AT_SYMLINK_FOLLOW));
 }
 
+/* Whether the place is a folder that the caller may list, and that has more than "." and "..". */
+static bool is_visibly_filled(const struct sv_place *place)
+{
+    enum { SIZE_OF_DOTS = 2 * 24 }; /* the records that getdents64 gives for "." and ".." */
+    char records[SIZE_OF_DOTS + 2 * NAME_MAX];
+    if (place->file < 0 || !(sv_rights(place) & SV_READ))
+        return false;
+    SV_OWNED folder = openat(place->file, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder >= 0 && RAW(SYS_getdents64, folder, records, sizeof records) > SIZE_OF_DOTS;
+}
+
 long sv_remove(struct sv_call *call, struct sv_path path, int flags)
 {
     SV_PLACE(place);
     if (!find_entry(call, path, &place))
         return SV_CONTINUE;
+    /* git prunes a file's parents until one is not empty. No policy would let that last call
+     * succeed, so it is no denial. */
+    if (flags & AT_REMOVEDIR && is_visibly_filled(&place))
+        return -ENOTEMPTY;
     long result = place.file < 0 ? -ENOENT : sv_judge_entry(&place);
     return result < 0 ? result : sv_result(unlinkat(place.folder, place.name, flags));
 }
