@@ -99,8 +99,8 @@ static bool is_private_to_a_process(struct sv_call *call, const struct sv_place 
     return !sv_is_member(process);
 }
 
-/* An open for reading alone, where Landlock does not guard a hidden path. */
-static long open_unguarded(struct sv_call *call, struct sv_place *place, int flags, int rights)
+/* Opens a file that exists. Some files mean more, or something else, to us than to the caller. */
+static long open_existing(struct sv_call *call, struct sv_place *place, int flags, int rights)
 {
     bool is_device = S_ISCHR(place->status.st_mode) || S_ISBLK(place->status.st_mode);
     /* Landlock would forbid ioctls on such a device, but not if we open it. */
@@ -164,9 +164,7 @@ long sv_open(struct sv_call *call, struct sv_path path, int flags, mode_t mode)
     bool is_ours = place.is_redirected || (writes && rights & SV_SERVED) || lists_ancestor;
     if (is_guarded && !is_ours)
         return SV_CONTINUE;
-    if (creates)
-        return create(call, &place, flags, mode);
-    return is_guarded ? reopen(call, &place, flags) : open_unguarded(call, &place, flags, rights);
+    return creates ? create(call, &place, flags, mode) : open_existing(call, &place, flags, rights);
 }
 
 long sv_truncate(struct sv_call *call, struct sv_path path, off_t size)
