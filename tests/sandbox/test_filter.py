@@ -110,6 +110,9 @@ def test_the_strictest_program_on_each_cpu(machine):
     assert answer("prlimit64", 7, 0, 1 << 32) == refuse(errno.EACCES)
     assert answer("kill", 7, 0) == answer("socketpair", 1, 0x80001) == ALLOW
     assert answer("ioctl", 0, 0x5401) == answer("ioctl", 0, 0x40049409) == answer("openat") == ALLOW
+    new_mounts, no_mounts = 0x20000, 0x100000
+    assert answer("unshare", new_mounts) == ALLOW
+    assert answer("unshare", new_mounts | no_mounts) == refuse(errno.EINVAL)
     unreviewed = (337, 423, 470, 1000, 0x40000000 + 41, 2**32 - 1)
     assert {verdict(program, cpu.abi, number) for number in unreviewed} == {MISSING}
     assert verdict(program, 0x40000003, 1) == KILLED  # i386

@@ -29,6 +29,9 @@ _HIDDEN_CALLS = (
     *("open_tree", "open_tree_attr", "move_mount", "mount_setattr"),
     *("fsopen", "fsconfig", "fsmount", "fspick"),
 )
+# The flags that unshare lacks in Linux 6.17. Later, one of them gives a mount namespace with no
+# mounts, from which the mount points that guard the exceptions could be renamed.
+_UNKNOWN_UNSHARE_FLAGS = 0xFFFFFFFF & ~0x7E070F80
 _KEYRING_CALLS = ("add_key", "request_key", "keyctl")
 _IPC_CALLS = (
     *("shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl"),
@@ -73,6 +76,7 @@ def program(policy: Policy, machine: str = os.uname().machine) -> bytes:
         has_namespaces=policy.isolation == "namespaces",
         has_hosts_network=policy.network is True,
         guards_truncation=policy.abi < 3,
+        guards_devices=policy.abi < 5,
     )
 
 
@@ -85,12 +89,13 @@ def _compile(
     has_namespaces: bool,
     has_hosts_network: bool,
     guards_truncation: bool,
+    guards_devices: bool,
 ) -> bytes:
     rows = [*_always()]
     if not has_namespaces:
         rows += [Rule(call, _DENIED) for call in _IPC_CALLS]
-    if guards_truncation:
-        rows += _truncation()
+    if guards_devices:
+        rows += _opens_that_landlock_misses(guards_truncation)
     rows += supervisors
     if guards_truncation:
         rows.append(Rule("truncate", _DENIED))
@@ -109,18 +114,22 @@ def _compile(
 def _always() -> Iterator[Rule]:
     yield from (Rule(call, _MISSING) for call in _HIDDEN_CALLS)
     yield from (Rule(call, _DENIED) for call in _KEYRING_CALLS)
+    yield Rule("unshare", refuse(errno.EINVAL), Arg(0, 0, _UNKNOWN_UNSHARE_FLAGS, equal=False))
     for typing in (_TIOCSTI, _TIOCLINUX):  # into a terminal, for the user's shell to run
         yield Rule("ioctl", _DENIED, Arg(1, typing))
     for high in (False, True):  # New rlimits for another process could blind the keeper.
         yield Rule("prlimit64", _DENIED, Arg(0, 0, equal=False), Arg(2, 0, equal=False, high=high))
 
 
-def _truncation() -> Iterator[Rule]:
-    """Before Linux 6.2, Landlock checks truncation only as part of an open for writing."""
+def _opens_that_landlock_misses(guards_truncation: bool) -> Iterator[Rule]:
+    """The access mode 3 neither reads nor writes, so Landlock allows it on any file. Before Linux
+    6.10, a device then takes ioctls. And before 6.2, Landlock checks truncation only as part of an
+    open for writing."""
     yield Rule("openat2", _MISSING)  # Its flags lie behind a pointer.
     for call, flags in (("open", 1), ("openat", 2)):
-        for mode in (os.O_RDONLY, 3):  # 3 neither reads nor writes.
-            yield Rule(call, _DENIED, Arg(flags, os.O_TRUNC | mode, os.O_TRUNC | 3))
+        yield Rule(call, _DENIED, Arg(flags, 3, os.O_PATH | 3))
+        if guards_truncation:
+            yield Rule(call, _DENIED, Arg(flags, os.O_TRUNC | os.O_RDONLY, os.O_TRUNC | 3))
 
 
 def _metadata() -> Iterator[Rule]:
