@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from aiochild import Command, Limits, Sandbox, run_sync
+from aiochild import Command, Limits, Sandbox, run_sync, shell
 from tests.sandbox.hosts import (
     AS_WE_ARE,
+    ISOLATIONS,
     MECHANISMS,
     on_both_mechanisms,
     on_each_isolation,
@@ -100,6 +101,23 @@ def test_the_keeper_cannot_be_signalled_traced_or_given_limits():
     assert_outcomes(expected, Sandbox(), limits=Limits())
 
 
+@on_both_mechanisms
+def test_an_outside_process_stays_closed_when_all_but_an_exception_is_writable(stranger, work):
+    with stranger() as other:
+        statements = [f"os.open('/proc/{other.pid}/mem', {mode})" for mode in (0, 1, 2)]
+        statements.append("os.open(f'/proc/{os.getppid()}/mem', os.O_RDWR)")
+        for field in ("read_only", "hide"):
+            sandbox = Sandbox(["/"], **{field: [work]})
+            assert_refused(statements, sandbox)
+            assert_works(["os.open('/proc/self/mem', os.O_RDWR)"], sandbox)
+
+
+@on_hosts(*MECHANISMS, roots=AS_WE_ARE)
+def test_dev_tty_is_its_own_terminal_when_all_but_an_exception_is_writable(work):
+    script = shell("echo hi >/dev/tty")
+    assert run_sync(script, sandbox=Sandbox(["/"], read_only=[work]), pty=True).stdout == b"hi\r\n"
+
+
 @on_each_isolation
 def test_other_programs_shared_memory_cannot_be_read_or_changed():
     (theirs := Path("/dev/shm", f"test-{uuid.uuid4().hex}")).write_text("theirs")
@@ -140,6 +158,23 @@ def test_its_shared_memory_counts_as_memory():
         python(fill), sandbox=Sandbox(), limits=Limits(32 << 20), check=False, timeout=30
     )
     assert result.stopped_by == "memory"
+
+
+@on_hosts("namespaces")
+def test_its_shared_memory_counts_after_a_change_of_root(work):
+    fill = """
+        import ctypes, os, time
+        folder = os.open("/dev/shm", 0)
+        ctypes.CDLL(None).unshare(0x10000000)  # a user namespace, in which it may chroot
+        os.chroot(".")
+        for name in range(48):
+            fd = os.open(str(name), os.O_WRONLY | os.O_CREAT, dir_fd=folder)
+            os.write(fd, bytes(1 << 20))
+            os.close(fd)
+        time.sleep(5)
+    """
+    options = {"sandbox": Sandbox(), "limits": Limits(32 << 20), "cwd": work, "check": False}
+    assert run_sync(python(fill), **options).stopped_by == "memory"
 
 
 @on_each_isolation_once
@@ -185,6 +220,22 @@ def test_the_users_other_terminals_cannot_be_opened():
         name = os.ttyname(ends[1])
         statements = [f"os.open('{name}', os.O_NOCTTY | {mode})" for mode in (0, 1, 2)]
         assert_closed(statements, Sandbox(), ABSENT)
+    finally:
+        os.close(ends[0])
+        os.close(ends[1])
+
+
+@on_hosts(*ISOLATIONS, roots=AS_WE_ARE, abis=(4,))
+def test_the_users_other_terminals_take_no_ioctl():
+    ends = os.openpty()
+    try:
+        name = os.ttyname(ends[1]).encode()
+        openings = (  # The access mode 3 neither reads nor writes.
+            f"os.open({name}, 3)",
+            f"call(437, -100, {name}, struct.pack('3Q', 3, 0, 0), ctypes.c_long(24))",  # openat2
+        )
+        statements = [f"fcntl.ioctl({each}, termios.TIOCSWINSZ, bytes(8))" for each in openings]
+        assert_closed(statements, Sandbox(), {*ABSENT, "ENOSYS"})
     finally:
         os.close(ends[0])
         os.close(ends[1])

@@ -9,6 +9,7 @@ import os
 from ..._model.command import Command
 from ..._model.maps import Variables
 from ..._model.sandbox import Sandbox
+from .. import fds
 from ..native import ffi, lib, unpack
 from ..plan import Plan, Report
 from . import descriptors, filter, folders, isolation, mounts, resolution, rules, supervision
@@ -98,6 +99,10 @@ def _add_view(plan: Plan, policy: Policy) -> Policy:
     mounts.add_to(
         plan, mounts.steps(policy, backing, survey.to_reopen, real_path(plan.cwd or b"."))
     )
+    if plan.command.limits is not None and SHARED_MEMORY in policy.foreign:
+        childs_end, keepers_end = fds.with_room(fds.socket_pair)
+        plan.hand(childs_end, lib.AC_FD_SHARED_MEMORY_SENDER)
+        plan.hand(keepers_end, lib.AC_FD_SHARED_MEMORY_RECEIVER)
     return policy
 
 

@@ -9,6 +9,10 @@ enum {
     AC_RECORD_FOLDER           /* a struct ac_folder */
 };
 
+/* The two ends of a socket pair, over which a child in namespaces hands its /dev/shm to the keeper,
+ * to be counted as memory. */
+enum { AC_FD_SHARED_MEMORY_SENDER = -0x200, AC_FD_SHARED_MEMORY_RECEIVER = -0x201 };
+
 struct ac_sandbox {
     uint64_t file_rights, port_rights, scopes; /* Landlock's struct landlock_ruleset_attr */
     uint32_t capabilities;                     /* the child keeps these, if it has them */

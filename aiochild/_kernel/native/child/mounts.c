@@ -195,6 +195,17 @@ static void make_view(struct ac_block *block)
         ac_check(block, AC_STEP_NAMESPACES, RAW(SYS_prlimit64, 0, RLIMIT_NOFILE, limit, 0), 0);
 }
 
+/* The keeper could not rely on /proc/PID/root to find it, since the program can change its root. */
+static long send_shared_memory(int socket)
+{
+    const int folder = (int)ac_open("/dev/shm", O_PATH);
+    if (folder < 0)
+        return folder;
+    long result = ac_send_rights(socket, "", 1, &folder, 1);
+    RAW(SYS_close, folder);
+    return result;
+}
+
 /* Returns whether it made a user namespace, in which the child then has every capability. */
 int ac_enter_namespaces(struct ac_block *block)
 {
@@ -204,6 +215,9 @@ int ac_enter_namespaces(struct ac_block *block)
     ac_check(block, AC_STEP_NAMESPACES, set_up_namespaces(&made), 0);
     ac_lead_to_relay(block);
     make_view(block);
+    const int to_keeper = ac_handed(block, AC_FD_SHARED_MEMORY_SENDER);
+    if (to_keeper >= 0)
+        ac_check(block, AC_STEP_NAMESPACES, send_shared_memory(to_keeper), 0);
     return made.has_users;
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 static struct ac_block *plan_block;
+static int tmpfs = -1; /* the tree's /dev/shm under namespaces, once the child has sent it */
 
 static const char *path_of(const struct ac_folder *folder)
 {
@@ -22,6 +23,14 @@ static long make(struct ac_folder *folder, const struct ac_identity *ids)
     return RAW(SYS_fchownat, AT_FDCWD, path_of(folder), ids->uid, ids->gid, AT_SYMLINK_NOFOLLOW);
 }
 
+static void receive_tmpfs(int socket)
+{
+    char byte;
+    size_t count = 1;
+    ac_receive_rights(socket, &byte, 1, &tmpfs, &count);
+    ac_keeper_unwatch(socket);
+}
+
 void ac_folders_make(struct ac_block *block)
 {
     const struct ac_identity *ids = ac_record(block, AC_RECORD_IDENTITY);
@@ -29,6 +38,9 @@ void ac_folders_make(struct ac_block *block)
     plan_block = block;
     AC_EACH(struct ac_folder, folder, block, AC_RECORD_FOLDER)
         ac_keeper_need(AC_STEP_FOLDER, make(folder, ids), index++);
+    const int from_child = ac_handed(block, AC_FD_SHARED_MEMORY_RECEIVER);
+    if (from_child >= 0)
+        ac_keeper_watch(from_child, receive_tmpfs);
 }
 
 void ac_folders_remove(void)
@@ -70,30 +82,11 @@ static int64_t size_of_folder(const char *path)
     return total;
 }
 
-/* Under namespaces it is a tmpfs that only the tree can see. Returns -1 until that is mounted. */
-static long open_tmpfs(int pid)
-{
-    char path[48], *end = ac_format_number(ac_append(path, "/proc/"), pid);
-    struct stat ours, theirs;
-    *ac_append(end, "/root/dev/shm") = 0;
-    long fd = ac_open(path, O_PATH);
-    if (fd < 0)
-        return -1;
-    if (RAW(SYS_newfstatat, AT_FDCWD, "/dev/shm", &ours, 0) == 0 &&
-        RAW(SYS_fstat, fd, &theirs) == 0 && ours.st_dev != theirs.st_dev)
-        return fd;
-    RAW(SYS_close, fd);
-    return -1;
-}
-
 static int64_t size_of_tmpfs(void)
 {
-    static long tmpfs = -1;
     struct {
         int64_t type, block_size, blocks, free_blocks, unused[11];
     } usage; /* the kernel's struct statfs */
-    for (int i = 0; tmpfs < 0 && i < ac_tree.count; i++)
-        tmpfs = open_tmpfs(ac_tree.members[i].pid);
     if (tmpfs < 0 || RAW(SYS_fstatfs, tmpfs, &usage) < 0)
         return 0;
     return (usage.blocks - usage.free_blocks) * usage.block_size;
@@ -104,10 +97,7 @@ int64_t ac_shared_memory_size(void)
     AC_EACH(const struct ac_folder, folder, plan_block, AC_RECORD_FOLDER)
         if (folder->is_shared_memory)
             return size_of_folder(path_of(folder));
-    AC_EACH(const struct ac_mount, step, plan_block, AC_RECORD_MOUNT)
-        if (step->kind == AC_MOUNT_TMPFS && ac_is_same_string((const char *)(step + 1), "/dev/shm"))
-            return size_of_tmpfs();
-    return 0;
+    return size_of_tmpfs();
 }
 
 #else
