@@ -167,6 +167,20 @@ def test_a_child_cannot_unhide_a_file_from_the_next_by_locking_its_folder(work):
     assert result.stdout == b""
 
 
+@on_both_mechanisms_once
+def test_a_child_cannot_unhide_a_file_from_the_next_by_removing_the_hosts_directory(host, work):
+    (gone := work / "app/gone").mkdir()
+    os.chdir(gone)
+    sandbox = Sandbox([work], hide=[work / "app/config"])
+    run_sync(["rmdir", gone], sandbox=sandbox)
+    if host.isolation == "namespaces":
+        with pytest.raises(FileNotFoundError, match="working directory"):
+            run_sync(["cat", "../config"], sandbox=sandbox)
+    else:
+        assert_refused(["read('../config')"], sandbox)
+    assert run_sync(["cat", "../beside"], sandbox=Sandbox([work])).stdout == b"precious"
+
+
 @on_hosts("strict", roots=AS_WE_ARE)
 @pytest.mark.parametrize("field", ["read_only", "hide"])
 def test_under_strict_an_exception_within_write_is_refused_by_name(work, field):
