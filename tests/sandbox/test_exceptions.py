@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from aiochild import Sandbox, run_sync, shell
+from aiochild._kernel.sandbox import mounts
 from tests.sandbox.hosts import (
     AS_WE_ARE,
     MECHANISMS,
@@ -179,6 +180,21 @@ def test_a_child_cannot_unhide_a_file_from_the_next_by_removing_the_hosts_direct
     else:
         assert_refused(["read('../config')"], sandbox)
     assert run_sync(["cat", "../beside"], sandbox=Sandbox([work])).stdout == b"precious"
+
+
+@on_hosts("namespaces", roots=AS_WE_ARE)
+def test_a_directory_that_is_redirected_during_the_start_unhides_nothing(work, outside):
+    (link := work / "link").symlink_to(outside)
+    add_to = mounts.add_to
+
+    def add_and_redirect(*arguments):  # as another child in `work` could
+        add_to(*arguments)
+        link.unlink()
+        link.symlink_to("app")
+
+    mounts.add_to = add_and_redirect  # The test runs in a fork.
+    sandbox = Sandbox([work], hide=[work / "app/config"])
+    assert_refused(["read('config')"], sandbox, UNSEEN, cwd=link)
 
 
 @on_hosts("strict", roots=AS_WE_ARE)

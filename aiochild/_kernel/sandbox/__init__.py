@@ -96,11 +96,7 @@ def _add_view(plan: Plan, policy: Policy) -> Policy:
         policy = resolution.with_gaps(policy, Gap.METADATA)
     backing = {path: folders.new(plan, folders.temporary_place(plan)) for path in policy.private}
     plan.add(lib.AC_RECORD_NAMESPACES, bytes([policy.network is not True]))
-    cwd = real_path(plan.cwd or b".")
-    if cwd is None and (policy.read_only or policy.hide or policy.private):
-        # From a deleted directory, ".." would lead beneath the mounts that guard these.
-        cwd = os.path.join(os.readlink(b"/proc/self/cwd"), plan.cwd)
-    mounts.add_to(plan, mounts.steps(policy, backing, survey.to_reopen, cwd))
+    mounts.add_to(plan, mounts.steps(policy, backing, survey.to_reopen, plan.cwd))
     if plan.command.limits is not None and SHARED_MEMORY in policy.foreign:
         childs_end, keepers_end = fds.with_room(fds.socket_pair)
         plan.hand(childs_end, lib.AC_FD_SHARED_MEMORY_SENDER)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ..native import lib, pack
 from ..plan import Plan
 from .descriptors import Given
-from .paths import is_childs_own, is_within_any, parents
+from .paths import is_childs_own, is_within_any, parents, real_path
 from .policy import SHARED_MEMORY, TERMINALS, Policy
 
 _READ_ONLY, _NO_DEVICES = 0x1, 0x4  # MOUNT_ATTR_RDONLY and MOUNT_ATTR_NODEV
@@ -45,9 +45,9 @@ def add_to(plan: Plan, steps: Sequence[Step]) -> None:
 
 
 def steps(
-    policy: Policy, backing: Mapping[bytes, bytes], to_reopen: Sequence[Given], cwd: bytes | None
+    policy: Policy, backing: Mapping[bytes, bytes], to_reopen: Sequence[Given], cwd: bytes
 ) -> list[Step]:
-    """`backing` has the real folder behind each private one, and `cwd` is the child's directory."""
+    """`backing` has the real folder behind each private one, and `cwd` is as it was given."""
     layers = _layers(policy, backing)
     # The new /dev/pts lacks the child's terminal, which `ttyname` can still find as the console.
     terminal = next((given.path for given in to_reopen if given.is_terminal), None)
@@ -68,9 +68,18 @@ def steps(
             found.append(reopen(given, given.path))
         elif _CONSOLE in layers and layers[_CONSOLE].step.source == given.path:
             found.append(reopen(given, _CONSOLE))
-    if cwd is not None and is_within_any(cwd, layers):  # It would stay beneath the new mount.
-        found.append(Step(lib.AC_MOUNT_ENTER, cwd))
-    return found
+    return [*found, *_enter_again(cwd, policy, layers)]
+
+
+def _enter_again(cwd: bytes, policy: Policy, layers: Mapping[bytes, _Layer]) -> Iterator[Step]:
+    """The child's directory would stay beneath a new mount, and show what that mount covers."""
+    path = real_path(cwd or b".")
+    covers_files = bool(policy.read_only or policy.hide or policy.private)
+    if path is None and covers_files:  # ".." still works in a deleted directory. This step fails.
+        path = os.path.join(os.readlink(b"/proc/self/cwd"), cwd)
+    # Another child may redirect a symlink in `cwd` before this one follows it.
+    if path is not None and (is_within_any(path, layers) or (covers_files and cwd)):
+        yield Step(lib.AC_MOUNT_ENTER, path)
 
 
 def _layers(policy: Policy, backing: Mapping[bytes, bytes]) -> dict[bytes, _Layer]:
