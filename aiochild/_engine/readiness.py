@@ -30,6 +30,9 @@ class Check:
         self.refusal: OSError | None = None  # the latest error that meant "not yet"
         self.error: Exception | None = None  # any other, which ends the check
 
+    def close(self) -> None:
+        """Stops looking at the child's output."""
+
     def is_over(self) -> bool:
         return self.is_ready or self.error is not None
 
@@ -89,6 +92,30 @@ class WhenFunctionSays(Readiness):
         return _Polling(scope, stdio, lambda: self._ask(child))
 
 
+class _Searching(Check):
+    def __init__(self, scope: Scope, stdio: Stdio, pattern: Pattern, encoding: str) -> None:
+        super().__init__()
+        self._scope = scope
+        self._outputs = stdio.outputs
+        self._sinks: list[FunctionSink] = []
+        for output in self._outputs:
+            look = partial(self._look, Search(scope.loop, pattern, encoding))
+            self._sinks.append(FunctionSink(scope, look, Cutter(None, "strict")))
+            output.add_targets(self._sinks[-1:])
+
+    async def _look(self, search: Search, chunk: bytes) -> None:
+        if await search.feed(chunk):
+            self.is_ready = True
+            self.close()
+
+    def close(self) -> None:
+        while self._sinks:
+            self._sinks.pop().close()
+        for output in self._outputs:
+            output.flow()
+        self._scope.notify()
+
+
 class _WhenOutput(Readiness):
     needs_output = True
 
@@ -97,22 +124,7 @@ class _WhenOutput(Readiness):
         self._pattern = pattern
 
     def begin(self, scope: Scope, stdio: Stdio, child: Any, encoding: str | None) -> Check:
-        check, sinks = Check(), list[FunctionSink]()
-
-        async def look(search: Search, chunk: bytes) -> None:
-            if await search.feed(chunk):
-                check.is_ready = True
-                while sinks:
-                    sinks.pop().close()
-                for output in stdio.outputs:
-                    output.flow()
-                scope.notify()
-
-        for output in stdio.outputs:
-            search = Search(scope.loop, self._pattern, encoding or "utf-8")
-            sinks.append(FunctionSink(scope, partial(look, search), Cutter(None, "strict")))
-            output.add_targets(sinks[-1:])
-        return check
+        return _Searching(scope, stdio, self._pattern, encoding or "utf-8")
 
 
 def when_output(pattern: Pattern) -> Readiness:

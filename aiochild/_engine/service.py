@@ -358,6 +358,7 @@ class Supervision(Generic[Handle]):
             if not is_on_time:
                 lifecycle.blame(Outcome("ready_timeout", self._orders.ready_timeout))
             lifecycle.stop("request" if is_on_time else "timeout")
+            self._stop(life)
             await self._work.until(lambda: task.done)
             return False
         await self._work.until(lambda: task.done)
@@ -371,6 +372,8 @@ class Supervision(Generic[Handle]):
     async def _why_not_ready(self, life: _Life, check: Check | None) -> Exception | None:
         """Sees the child out. Returns None if a restart or the end of the block cut it short."""
         lifecycle, error = life.child.lifecycle, None if check is None else check.error
+        if check is not None:
+            check.close()
         if not lifecycle.has_started and self._state is not State.LEAVING:
             lifecycle.blame(Outcome("ready_timeout", self._orders.ready_timeout))
             lifecycle.stop("timeout")

@@ -63,6 +63,8 @@ def _launch_on(backend: features.Backend, plan: Plan) -> LocalProcess | None:
     has_pidfd = backend != "vfork"
     if has_pidfd and not features.block_shows_exec():
         plan.confirm_exec()
+    if plan.flags & lib.AC_TETHER:
+        features.has_tether()  # Its probe takes a moment, in which the child should not be running.
     block = blocks.Block(plan)
     process: LocalProcess | None = None
     result: Any = None

@@ -46,7 +46,6 @@ class _Registration:
 
 class _Task:
     _was_cancelled = False
-    _error: BaseException | None = None
 
     def __init__(self, loop: asyncio.AbstractEventLoop, work: Work, on_done: OnDone) -> None:
         import asyncio
@@ -54,25 +53,29 @@ class _Task:
         self._on_done = on_done
         # Not create_task: an eager factory would run it before our caller is ready.
         self._task = asyncio.Task(self._run(work), loop=loop, name="aiochild")
-        self._task.add_done_callback(self._finish)
+        self._task.add_done_callback(self._after_end)
 
     async def _run(self, work: Work) -> None:
         import asyncio
 
         try:
             await work()
+        except GeneratorExit:  # The loop was dropped, and nobody is left to hear of it.
+            raise
         except BaseException as error:
             if not (isinstance(error, asyncio.CancelledError) and self._task.cancelling()):
-                self._error = error
+                self._on_done(error)
             else:
                 raise
+        else:
+            self._on_done(None)
 
-    def _finish(self, task: asyncio.Task[None]) -> None:
-        error, self._error = self._error, None
+    def _after_end(self, task: asyncio.Task[None]) -> None:
+        """Only here does a cancellation show, since it may come before `_run` has begun."""
         del self._task  # Its cancellation's traceback leads back here, and holds all its frames.
-        if task.cancelled() and not self._was_cancelled:
-            error = RuntimeError("other code cancelled a task that aiochild needed for this call")
-        self._on_done(error)
+        if task.cancelled():
+            what = "other code cancelled a task that aiochild needed for this call"
+            self._on_done(None if self._was_cancelled else RuntimeError(what))
 
     def cancel(self) -> None:
         if not self._task.get_loop().is_closed():

@@ -38,11 +38,10 @@ async def in_thread(
                 errors.append(error)
 
     thread = threading.Thread(target=work, name="aiochild", daemon=daemon)
-    with done:
+    with done, held:
         try:
             thread.start()
         except RuntimeError:
-            held.close()
             raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN)) from None
         try:
             await Scope(loop).until_ready(done.number, timeout=timeout)

@@ -62,8 +62,9 @@ async def test_no_call_from_a_callback_deadlocks_or_leaks(seed):
     service = supervise(script, **options)
     with on_time():
         async with service:
-            while not calls:
+            if where in ("on_exit", "ready"):
                 await service.restart()
+            await eventually(lambda: calls)
             await anyio.sleep(chance.random() / 50)
             await eventually(lambda: where == "ready" or "restart" not in calls or service.restarts)
     assert calls and service.child.returncode is not None

@@ -3,6 +3,7 @@
 import contextvars
 import json
 import logging
+import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,15 +18,14 @@ from tests.support import eventually, in_host, on_each_loop, on_time
 pytestmark = on_each_loop
 
 
-async def test_both_streams_come_in_the_order_that_they_arrive(tmp_path):
-    script = 'for n in 1 2 1 1 2; do echo $n >&$n; read go <"$1"; done; printf last'
-    (await run(["mkfifo", gate := tmp_path / "gate"])).check()
-    pieces = []
-    async with stream(shell(script, gate), lines=True, text=True) as output:
-        async for piece in output:
-            pieces.append((piece.stream, piece.data))
-            if piece.data != "last":
-                await anyio.Path(gate).write_text("\n")
+async def test_both_streams_come_in_the_order_that_they_arrive():
+    script = "for n in 1 2 1 1 2; do echo $n >&$n; read go; done; printf last"
+    pieces, (reader, writer) = [], os.pipe()
+    with open(reader, "rb") as stdin, open(writer, "wb", buffering=0) as gate:
+        async with stream(shell(script), stdin=stdin, lines=True, text=True) as output:
+            async for piece in output:
+                pieces.append((piece.stream, piece.data))
+                gate.write(b"\n")
     out, err = ("stdout", "1"), ("stderr", "2")
     assert pieces == [out, err, out, out, err, ("stdout", "last")]
     assert (output.result.stdout, output.result.ok) == ("1\n1\n1\nlast", True)

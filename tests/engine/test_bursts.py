@@ -32,8 +32,9 @@ async def test_a_burst_that_is_cancelled_holds_nothing_up():
     assert (await run(["true"])).ok
 
 
+@pytest.mark.parametrize("backend", ["clone3", "clone"], indirect=True)
 async def test_a_crowds_lanes_go_when_it_does(nothing_leaks, backend):
-    if backend == "vfork" or not aiochild.features().close_range:
+    if not aiochild.features().close_range:
         pytest.skip("no lanes here")
 
     def sockets():

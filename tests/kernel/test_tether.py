@@ -164,9 +164,11 @@ def test_it_gives_way_when_descriptors_run_short(filled):
             return len(crowd)
         async def main():
             aiochild.features()
-            resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))
+            most_open = 115 + len(os.listdir("/proc/self/fd"))  # The fork has this process's too.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_open, most_open))
             # The watchdog, which takes the tethers' place, takes two or three descriptors.
-            assert await most() >= await most(die_with_parent=False) - 2 > 25
+            tied, untied = await most(), await most(die_with_parent=False)
+            assert tied >= untied - 2 > 25, (tied, untied)
         go(main)
     """)
 

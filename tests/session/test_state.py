@@ -142,7 +142,7 @@ async def test_the_state_is_that_of_one_real_bash(tmp_path, seed):
         ("set -e; false; echo never", 1, True),
         ("set -u; echo $missing", 127, True),
         ("kill -9 $$", -9, False),
-        ("kill -9 0", -9, False),
+        ("kill -9 -- -$$", -9, False),
         ("kill -9 $PPID; sleep 60", -9, False),
         ("if then", 2, True),
         ("echo 'open", 2, True),

@@ -71,9 +71,15 @@ static int lead_a_group(void *unused)
     return RAW(SYS_setpgid, 0, 0) < 0;
 }
 
+static long prober; /* the host's pid */
+
 static int await_dismissal(void *unused)
 {
     (void)unused;
+    /* It has the host's descriptors, so if it outlived a killed host no tether would fire. */
+    RAW(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+    if (RAW(SYS_getppid, 0) != prober)
+        return 0;
     uint64_t dismissal = (uint64_t)1 << (SIGUSR1 - 1);
     long longest_wait[2] = {30, 0};
     while (RAW(SYS_rt_sigtimedwait, &dismissal, 0, longest_wait, sizeof dismissal) == -EINTR) {
@@ -90,6 +96,7 @@ int ac_probe_group(int with_pidfd)
         return -ENOMEM;
     int32_t pidfd = -1;
     int tether[2] = {-1, -1}, found = 0;
+    prober = getpid();
     long flags = WAITED_FOR | (with_pidfd ? AC_CLONE_PIDFD : 0);
     long leader = ac_clone(block, lead_a_group, AC_CLONE, flags, &pidfd), member = leader;
     if (leader > 0) {
