@@ -63,14 +63,25 @@ class Variables(FrozenMap[Any, Any]):
     @classmethod
     def checked(cls, option: str, value: object) -> Variables:
         items = checks.mapping(option, value)
-        for name, content in items.items():
+        try:
+            variables = cls(items)
+            if variables._is_sound() and (variables.block is not None or option != "env"):
+                return variables
+        except (TypeError, UnicodeEncodeError):
+            pass
+        for name, content in items.items():  # Something is wrong, so find it and name it.
             encoded = checks.c_string(f"a name in {option}", name)
             if not encoded or b"=" in encoded:
                 shown = os.fsdecode(b"".join(encoded.partition(b"=")[:2]))
                 raise ValueError(f"a name in {option} cannot be empty or contain '=': {shown!r}")
             if content is not None or option == "env":
                 checks.c_string(f"{option}[{name!r}]", content)
-        return cls(items)
+        raise AssertionError
+
+    def _is_sound(self) -> bool:
+        names = "".join(self.strings)
+        everything = os.fsencode("".join([names, *filter(None, self.strings.values())]))
+        return "" not in self.strings and "=" not in names and b"\0" not in everything
 
     def hidden(self) -> Variables:
         return Variables({name: None if v is None else _HIDDEN for name, v in self._items.items()})
