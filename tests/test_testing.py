@@ -256,6 +256,6 @@ USERS_TESTS = """
 
 def test_pytest_finds_the_fixture(tmp_path):
     (tmp_path / "test_users.py").write_text(textwrap.dedent(USERS_TESTS))
-    argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", ""]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout

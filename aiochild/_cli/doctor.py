@@ -26,8 +26,7 @@ _FEATURES = {
     ),
     "group_signal": (
         "a process group is signalled through a pidfd",
-        "Groups are signalled by number, which is safe unless other code reaps our children. "
-        "What a child leaves in its group lingers only while it holds the child's pipes. "
+        "Groups are signalled by number, just after a check that the number is still ours. "
         "Needs Linux 6.9 and pidfds.",
     ),
     "exit_info": (
@@ -47,7 +46,7 @@ _FEATURES = {
     ),
     "tether": (
         "a child's whole group dies if its parent is killed",
-        'If the parent is killed, only the child itself dies, unless it has contain="tree". '
+        "A helper process watches every child instead, so a spawn can take twice as long. "
         "Needs a kernel or sandbox whose pipes signal their owner when they close.",
     ),
     "tree": (

@@ -35,14 +35,18 @@ def blocks_of(file: Any) -> Iterator[Chunk]:
 
 def _in_large_pieces(source: Any) -> Iterable[Any]:
     """Joins the items of a source that is all there. Any other's item may be awaited at once."""
-    if hasattr(source, "read") and getattr(source, "seekable", bool)() and _is_plain(type(source)):
+    if (
+        hasattr(source, "read")
+        and getattr(source, "seekable", bool)()
+        and _iterates_as_it_reads(type(source))
+    ):
         return iter(lambda: source.read(CHUNK) or None, None)
     if type(source) not in (list, tuple):
         return source  # type: ignore[no-any-return]
     return _joined(source)
 
 
-def _is_plain(kind: type) -> bool:
+def _iterates_as_it_reads(kind: type) -> bool:
     """Whether to iterate over such a file gives what to read it does."""
     return all(
         base.__module__.partition(".")[0] in sys.stdlib_module_names

@@ -119,6 +119,9 @@ def _explain(report: Report, plan: Plan) -> tuple[str, str | bytes] | None:
         kind = unpack("ac_mount", plan.bodies(lib.AC_RECORD_MOUNT)[report.position]).kind
         what = _MOUNT_FAILURES.get(kind, "cannot mount a path of the sandbox")
         return what, path_of(lib.AC_RECORD_MOUNT, "ac_mount")
+    if step == lib.AC_STEP_NAMESPACES and report.error == errno.EINVAL and not plan.execs:
+        # The kernel gives no user namespace to a process that has threads.
+        return f"{_FAILURES[step]}, as when an at-fork handler has started a thread", plan.program
     if step == lib.AC_STEP_NAMESPACES:
         isolation.forget()
     if step == lib.AC_STEP_LANDLOCK and report.error == errno.E2BIG:

@@ -33,11 +33,11 @@ bool sv_is_routed(const struct sv_endpoint *endpoint)
 /* Accepts the connection that comes from `client`, and drops any that a stranger slips in. */
 static long accept_from(int listener, int client)
 {
-    enum { PATIENCE_MS = 3000, MOST_STRANGERS = 16 }; /* the handshake takes microseconds */
+    enum { LONGEST_WAIT_MS = 3000, MOST_STRANGERS = 16 }; /* the handshake takes microseconds */
     struct sv_address expected, peer;
     struct pollfd arrival = {listener, POLLIN, 0};
     sv_address_of(client, &expected);
-    for (int i = 0; i < MOST_STRANGERS && poll(&arrival, 1, PATIENCE_MS) > 0; i++) {
+    for (int i = 0; i < MOST_STRANGERS && poll(&arrival, 1, LONGEST_WAIT_MS) > 0; i++) {
         peer.size = sizeof(struct sockaddr_storage);
         SV_OWNED accepted = accept4(listener, &peer.any, &peer.size, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (accepted >= 0 && peer.size == expected.size && !memcmp(&peer, &expected, peer.size))

@@ -14,24 +14,24 @@ long sv_judge_target(int pid)
     return getpgid(pid) < 0 ? -ESRCH : -EPERM;
 }
 
-struct census {
+struct tally {
     int group, members, strangers;
 };
 
 static void count(int pid, void *context)
 {
-    struct census *census = context;
-    if (getpgid(pid) == census->group)
-        *(sv_is_member(pid) ? &census->members : &census->strangers) += 1;
+    struct tally *tally = context;
+    if (getpgid(pid) == tally->group)
+        *(sv_is_member(pid) ? &tally->members : &tally->strangers) += 1;
 }
 
 /* SV_CONTINUE if the group has members of the tree, and nobody else. */
 static long judge_group(int group)
 {
-    struct census census = {.group = group};
+    struct tally tally = {.group = group};
     SV_INSPECTING;
-    ac_each_process(count, &census);
-    return census.strangers ? -EPERM : census.members ? SV_CONTINUE : -ESRCH;
+    ac_each_process(count, &tally);
+    return tally.strangers ? -EPERM : tally.members ? SV_CONTINUE : -ESRCH;
 }
 
 /* The kernel would check our real uid, which is not the caller's. */
