@@ -29,6 +29,9 @@ LOOPS = {
     "trio": ("trio", {}),
 }
 
+# uvloop has asyncio's tasks, and differs only in watches and timers, which the other folders test.
+ABOVE_THE_LOOP = {"api", "io", "session"}
+
 
 @pytest.fixture(params=LOOPS)
 def loop_name(request):
@@ -73,8 +76,10 @@ def pytest_collection_modifyitems(items):
     def is_wanted(item):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         is_on_asyncio = parameters.get("loop_name", "asyncio") == "asyncio"
-        if item.get_closest_marker("uncrossed") and parameters.get("backend") != "clone3":
-            return is_on_asyncio
+        if item.get_closest_marker("uncrossed"):
+            return is_on_asyncio or parameters.get("backend") == "clone3"
+        if parameters.get("loop_name") == "uvloop" and item.path.parent.name in ABOVE_THE_LOOP:
+            return False
         return is_on_asyncio or not item.get_closest_marker("one_loop")
 
     items[:] = filter(is_wanted, items)

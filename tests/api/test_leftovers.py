@@ -14,7 +14,9 @@ pytestmark = on_each_backend
 LATE = shell("sleep 60 >&- 2>&- & echo done; until grep -q sleep /proc/$!/comm; do :; done")
 
 
-@pytest.mark.parametrize("contain", ["auto", "tree"])
+@pytest.mark.parametrize(
+    ("backend", "contain"), [("clone3", "auto"), ("vfork", "tree")], indirect=["backend"]
+)
 async def test_stopping_leftovers_after_the_default_linger_is_an_error(contain):
     with (
         on_time(1),

@@ -9,7 +9,7 @@ import aiochild
 from aiochild import PIPE, run_sync, shell
 from tests.support import in_host, on_time
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.uncrossed]
 
 
 def test_it_has_the_options_and_results_of_run(tmp_path):

@@ -12,11 +12,11 @@ import pytest
 
 import aiochild
 from aiochild import PIPE, run, shell, spawn
-from tests.support import eventually, everywhere, on_time
+from tests.support import eventually, on_each_loop_and_backend, on_time
 from tests.support.leaks import descriptors
 from tests.support.processes import children
 
-pytestmark = everywhere
+pytestmark = on_each_loop_and_backend
 
 
 async def use_run():
