@@ -17,6 +17,7 @@ import os
 import shlex
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -100,7 +101,7 @@ class FakeCommands:
         self.calls: list[Command] = []
         self._rules: list[_Rule] = []
         self._lock = threading.Lock()
-        self._answers: ExitStack | None = None  # closes the memfds; None outside the block
+        self._answers: ExitStack | None = None  # closes their files; None outside the block
 
     def add(
         self,
@@ -135,9 +136,10 @@ class FakeCommands:
         duration = float(checks.seconds("duration", duration))
         read_stdin = checks.flag("read_stdin", read_stdin)
         with self._lock:
-            self._open_block().callback(os.close, answer := os.memfd_create("answer"))
-            with open(answer, "wb", closefd=False) as file:
-                file.write(output + errors)
+            file = self._open_block().enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            file.write(output + errors)
+            file.flush()
+            answer = file.fileno()
             facts = answer, len(output), returncode, int(read_stdin), duration
             argv = [sys.executable, "-I", "-S", "-c", _STAND_IN, *map(str, facts)]
             rule.stand_in = Command(argv, pass_fds=[answer])

@@ -52,7 +52,7 @@ def test_a_result_too_large_for_the_host_is_one_memory_error(loop_name, monkeypa
             async with aiochild.ForkServer() as server, server.pool(1) as pool:
                 with open("/proc/self/statm") as file:
                     used = int(file.read().split()[0]) * resource.getpagesize()
-                resource.setrlimit(resource.RLIMIT_AS, (used + 50 * 2**20, -1))
+                resource.setrlimit(resource.RLIMIT_AS, (used + 50 * 2**20, resource.RLIM_INFINITY))
                 for call in (pool.call, server.call):
                     error = await attempt(call(bytes, 10**8, timeout=60))
                     print(type(error).__name__, children_of(children()[0]))

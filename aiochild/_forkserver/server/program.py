@@ -84,7 +84,9 @@ class NewInterpreter:
         else:
             loader = SourceFileLoader("__main__", path)
             code = compile(source, path, "exec", dont_inherit=True)
-        namespace.update(__file__=path, __cached__=None, __loader__=loader)
+        namespace.update(__file__=path, __loader__=loader)
+        if sys.version_info < (3, 15):
+            namespace["__cached__"] = None
         try:
             exec(code, namespace)
         finally:
