@@ -9,7 +9,7 @@ from tests.support import on_one_loop
 pytestmark = on_one_loop
 
 WORK = """
-    import atexit, gzip, logging.handlers, multiprocessing.util, os, weakref
+    import atexit, gzip, logging.handlers, multiprocessing.util, os, sysconfig, weakref
     FOLDER = {folder!r}
     def note(text):
         with open(FOLDER + "/notes", "a") as file:
@@ -31,6 +31,8 @@ WORK = """
         cycle = [gzip.open(FOLDER + "/packed", "ab")]
         cycle[0].write(b"child ")
         cycle.append(cycle)
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            cycle[0].close()  # Even a new free-threaded interpreter leaves it unfinished.
         weakref.finalize(log, note, "finalizer")
         multiprocessing.util.Finalize(None, note, ["hook"], exitpriority=0)
 """

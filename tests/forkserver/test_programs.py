@@ -69,11 +69,13 @@ SCRIPTS = {
         ThreadPoolExecutor(1).submit(print, "done")
     """,
     "files that are left open": """
-        import gzip, tempfile
+        import gzip, sysconfig, tempfile
         text = open("text", "w")
         text.write("kept")
         packed = gzip.open("packed.gz", "wt")
         packed.write("kept too")
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):
+            packed.close()  # Even a new free-threaded interpreter leaves it unfinished.
         folder = tempfile.TemporaryDirectory(dir=".")
     """,
     "destructors": """
