@@ -73,7 +73,7 @@ def test_a_signal_to_the_group_that_it_shares_with_its_host_reaches_only_the_tre
 def test_aiochild_itself_stops_its_children_inside():
     code = """
         for contain in "group", "tree":
-            try: aiochild.run_sync(shell("sleep 60 & sleep 60", contain=contain), timeout=0.05)
+            try: aiochild.run_sync(shell("sleep 60 & sleep 60", contain=contain), timeout=1)
             except aiochild.ChildTimeout as error: print(error.result.returncode)
         if (leader := os.fork()) == 0:
             os.setsid()
