@@ -165,7 +165,8 @@ def test_its_shared_memory_counts_after_a_change_of_root(work):
     fill = """
         import ctypes, os, time
         folder = os.open("/dev/shm", 0)
-        ctypes.CDLL(None).unshare(0x10000000)  # a user namespace, in which it may chroot
+        if ctypes.CDLL(None).unshare(0x10000000):  # a user namespace, in which it may chroot
+            os._exit(77)
         os.chroot(".")
         for name in range(48):
             fd = os.open(str(name), os.O_WRONLY | os.O_CREAT, dir_fd=folder)
@@ -174,7 +175,10 @@ def test_its_shared_memory_counts_after_a_change_of_root(work):
         time.sleep(5)
     """
     options = {"sandbox": Sandbox(), "limits": Limits(32 << 20), "cwd": work, "check": False}
-    assert run_sync(python(fill), **options).stopped_by == "memory"
+    result = run_sync(python(fill), **options)
+    if result.returncode == 77:
+        pytest.skip("on this kernel a supervisor helps the namespaces, and refuses nested ones")
+    assert result.stopped_by == "memory"
 
 
 @on_each_isolation_once
