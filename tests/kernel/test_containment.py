@@ -68,14 +68,8 @@ def test_a_child_in_a_session_of_its_own_stays_as_nice_as_the_host():
     if not Path("/proc/self/autogroup").exists():
         pytest.skip("this kernel has no autogroups")
     code = """
-        import time
         os.nice(7)
-        for _ in range(20):  # The kernel allows one change in 100 ms, and other tests make some.
-            seen = aiochild.run_sync(["cat", "/proc/self/autogroup"], pty=True, text=True).stdout
-            if seen.split()[-1] != "0":
-                break
-            time.sleep(0.11)
-        print(seen)
+        print(aiochild.run_sync(["cat", "/proc/self/autogroup"], pty=True, text=True).stdout)
     """
     assert in_fork(code).split()[-2:] == ["nice", "7"]
 
