@@ -163,6 +163,16 @@ static inline int ac_parse_number(const char *text)
     return value;
 }
 
+/* Sets a file of /proc or of a cgroup. `fd` is what opening it gave, and an error is passed on. */
+static inline long ac_write_and_close(long fd, const char *text)
+{
+    if (fd < 0)
+        return fd;
+    long result = RAW(SYS_write, fd, text, ac_next_string(text) - text - 1);
+    RAW(SYS_close, fd);
+    return result;
+}
+
 /* Appends a number that is not negative, and returns the end. */
 static inline char *ac_format_number(char *out, uint32_t value)
 {

@@ -17,12 +17,7 @@ enum { TREE_COPY = 0x1, FROM_DESCRIPTOR = 0x4, WITH_SUBMOUNTS = 0x8000, READ_ONL
 
 static long write_file(const char *path, const char *text)
 {
-    long fd = ac_open(path, O_WRONLY);
-    if (fd < 0)
-        return fd;
-    long result = RAW(SYS_write, fd, text, ac_next_string(text) - text - 1);
-    RAW(SYS_close, fd);
-    return result;
+    return ac_write_and_close(ac_open(path, O_WRONLY), text);
 }
 
 /* Makes one id the same inside as outside. */

@@ -22,12 +22,7 @@ static long open_file(const char *directory, const char *name, int flags)
 
 static long write_text(const char *directory, const char *name, const char *text)
 {
-    long fd = open_file(directory, name, O_WRONLY);
-    if (fd < 0)
-        return fd;
-    long result = RAW(SYS_write, fd, text, ac_next_string(text) - text - 1);
-    RAW(SYS_close, fd);
-    return result;
+    return ac_write_and_close(open_file(directory, name, O_WRONLY), text);
 }
 
 static long write_number(const char *name, uint64_t value)
