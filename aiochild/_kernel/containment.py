@@ -108,11 +108,15 @@ class Family(Containment):
         lib.ac_family_close(self._family)
 
 
-def members_of(leader: int, scope: int, *, keeper: int = 0, session: int = 0) -> list[int]:
-    """The live members of a family that another process holds."""
+def members_of(leader: int, scope: int, *, session: int, keeper: int = 0) -> list[int]:
+    """The live members of a family that another process holds.
+
+    `session` is the one that the leader began in. Its number is 0 if it is led from outside our
+    PID namespace, or was inherited from the kernel.
+    """
     family = ffi.new("struct ac_family *")
     lib.ac_family_open(family, leader, scope, -1, -1)
-    family.keeper, family.session = keeper, session or leader
+    family.keeper, family.session = keeper, session
     return _pids(family)
 
 

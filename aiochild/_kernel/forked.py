@@ -189,7 +189,7 @@ class ForkedProcess(RemoteProcess):
 
 
 def _members(scope: int, leader: int) -> list[int]:
-    return members_of(leader, scope) if leader else []
+    return members_of(leader, scope, session=leader) if leader else []
 
 
 class AdoptedProcess(UnderKeeper):

@@ -25,6 +25,7 @@ ESCAPES = {
     "setsid under a live parent": f"setsid {SAY} & wait",
     "setsid under an orphan": f"(set -m; (setsid {SAY} & wait) &); sleep 60",
 }
+LEAVES_A_JOB = "set -m; sleep 60 >&- 2>&- & until grep -qx sleep /proc/$!/comm; do :; done; echo $!"
 # The same containment, by each of its routes. With `nice` a keeper holds it.
 ROUTES = {"default": {}, "group": {"contain": "group"}, "kept": {"nice": 1}}
 by_each_route = pytest.mark.parametrize("options", ROUTES.values(), ids=ROUTES)
@@ -71,10 +72,20 @@ async def test_one_that_loses_its_parent_to_the_stop_is_still_killed(options):
 @by_each_route
 @pytest.mark.usefixtures("backend")
 async def test_it_is_a_leftover_after_linger(options):
-    script = "set -m; sleep 60 >&- 2>&- & until grep -qx sleep /proc/$!/comm; do :; done; echo $!"
-    result = await run(bash(script, **options), linger=0.01)
+    result = await run(bash(LEAVES_A_JOB, **options), linger=0.01)
     assert result.leftovers == ((int(result.stdout), "sleep"),)
     assert not is_alive(int(result.stdout))
+
+
+@by_each_route
+def test_it_is_a_leftover_where_our_own_session_has_no_number(options):
+    """Session and group are both 0 when their leader is outside the PID namespace."""
+    code = f"""
+        assert os.getsid(0) == os.getpgrp() == 0
+        result = aiochild.run_sync(["bash", "-c", {LEAVES_A_JOB!r}], linger=0.01, **{options})
+        assert result.leftovers == ((int(result.stdout), "sleep"),)
+    """
+    in_host(code, prefix=[*own_namespace(), "sh", "-c", '"$@"; exit', "sh"])
 
 
 @by_each_route
