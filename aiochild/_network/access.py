@@ -17,6 +17,9 @@ _STAND_INS = IPv4Network("198.18.0.0/15")  # set aside for benchmarks, so no rea
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 # These end in an IPv4 address, to which the kernel or a gateway takes their packets.
 _IPV4_CARRIERS = tuple(map(IPv6Network, ("::ffff:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")))
+# Set aside for protocols and for examples. Patch releases of Python disagree on which parts of
+# these are global, and one cloud has its metadata service in the first.
+_SET_ASIDE = tuple(map(ipaddress.ip_network, ("192.0.0.0/24", "2001::/23", "3fff::/20")))
 
 
 class Endpoint(NamedTuple):
@@ -57,7 +60,8 @@ def may_lead_to(address: Address, *, by_wildcard: bool) -> bool:
             return False
     if address.is_link_local or address.is_multicast or address.is_unspecified:
         return False
-    return address.is_global or not by_wildcard
+    is_public = address.is_global and not any(address in network for network in _SET_ASIDE)
+    return is_public or not by_wildcard
 
 
 class Access:
