@@ -105,10 +105,12 @@ class Spawning(Coroutine[Any, Any, "Child"]):
     def close(self) -> None:
         self._coroutine.close()
 
+    @uninterrupted
     async def __aenter__(self) -> Child:
         self._child = await self._coroutine
         return self._child
 
+    @uninterrupted
     async def __aexit__(
         self,
         kind: type[BaseException] | None,

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 from .._loops.current import current_loop
+from .._loops.interface import uninterrupted
 from .._loops.reactor import Reactor
 from .._loops.scope import Scope
 from .._model import checks
@@ -65,6 +66,7 @@ class Schedule(AsyncIterator[T]):
         This is called as soon as the item comes, since the iterable may reuse its objects.
         """
 
+    @uninterrupted
     async def __aenter__(self) -> Self:
         if self._scope is not None:
             raise RuntimeError(f"a {self._call}() can be entered only once")
@@ -74,6 +76,7 @@ class Schedule(AsyncIterator[T]):
         self._driver = scope.start(partial(self._drive, scope))
         return self
 
+    @uninterrupted
     async def __aexit__(
         self,
         kind: type[BaseException] | None,

@@ -21,6 +21,7 @@ from .._io.routes import DEVNULL, PIPE, STDOUT, Routes
 from .._kernel.plan import Plan
 from .._loops.current import current_loop
 from .._loops.fifo import Fifo
+from .._loops.interface import uninterrupted
 from .._loops.reactor import Reactor
 from .._loops.scope import Scope
 from .._model import checks
@@ -108,6 +109,7 @@ class ShellSession:
 
     # ---- The block
 
+    @uninterrupted
     async def __aenter__(self) -> Self:
         if self._loop is not None:
             raise RuntimeError("a ShellSession can be entered only once")
@@ -137,6 +139,7 @@ class ShellSession:
             raise
         return self
 
+    @uninterrupted
     async def __aexit__(
         self,
         kind: type[BaseException] | None,
@@ -290,6 +293,7 @@ class ShellSession:
         """
         return await self._run(line, options)
 
+    @uninterrupted
     async def _run(
         self, text: str | bytes, options: dict[str, Any], is_users: bool = True
     ) -> Result[Any]:
@@ -334,6 +338,7 @@ class ShellSession:
         limits: Limits | None = None,
         text: Literal[True],
     ) -> BackgroundJob[str]: ...
+    @uninterrupted
     async def start(
         self,
         line: str | bytes,

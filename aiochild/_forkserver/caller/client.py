@@ -95,6 +95,7 @@ class ForkServer:
 
     # ---- The block
 
+    @uninterrupted
     async def __aenter__(self) -> Self:
         if self._entered and (self._dispatcher is None or self._dispatcher.owner == os.getpid()):
             raise RuntimeError("this ForkServer is already in use")
@@ -117,6 +118,7 @@ class ForkServer:
             return lambda link: link.connect(key, address)
         return lambda link: link.start(key, preload, address)
 
+    @uninterrupted
     async def __aexit__(
         self,
         kind: type[BaseException] | None,
