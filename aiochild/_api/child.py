@@ -288,6 +288,7 @@ class Child:
         """Sends SIGKILL to all that is contained. The result's `stopped_by` is then "request"."""
         self._lifecycle.signal(signal.SIGKILL, to_end_it=True)
 
+    @uninterrupted
     async def stop(self, grace: float | None = None) -> ExitStatus:
         """Sends `stop_signal`, and SIGKILL after `grace`, and returns the status.
 
@@ -323,6 +324,7 @@ class Child:
     async def collect(
         self, *, text: bool = False, encoding: str | None = None, **options: Unpack[CollectOptions]
     ) -> Result[Any]: ...
+    @uninterrupted
     async def collect(self, **options: Any) -> Result[Any]:
         """Feeds, captures and waits as `run` does, and raises what `run` would.
 

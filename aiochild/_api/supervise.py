@@ -135,6 +135,7 @@ class Service:
         await self._entered().wait()
         return await self.child.wait()
 
+    @uninterrupted
     async def restart(self) -> None:
         """Stops the child, and returns when a new one is ready. `max_restarts` does not count it.
 

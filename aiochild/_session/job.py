@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from .._engine.lifecycle import Lifecycle
 from .._engine.settings import Settings
+from .._loops.interface import uninterrupted
 from .._loops.scope import Scope
 from .._model import checks
 from .._model.outcome import StoppedBy
@@ -103,6 +104,7 @@ class BackgroundJob(Generic[Output]):
         await self._line.review()
         return self._lifecycle.status()
 
+    @uninterrupted
     async def stop(self, grace: float | None = None) -> ExitStatus:
         """Stops the job and all that it started, and returns the status of its shell.
 
