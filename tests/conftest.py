@@ -3,6 +3,7 @@
 import gc
 import importlib.util
 import os
+import signal
 
 import hypothesis
 import pytest
@@ -12,6 +13,10 @@ from tests.support import leaks
 
 # Many tests start an interpreter, which would otherwise compile all that it imports each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A script's `pytest &` starts with these ignored, and every host that a test starts would be too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 hypothesis.settings.register_profile(
     "quick",

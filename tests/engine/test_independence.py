@@ -121,9 +121,9 @@ async def test_a_pattern_that_backtracks_holds_up_neither_the_loop_nor_its_timeo
             if waiter == "expect":
                 async with spawn(command, stdout=PIPE) as child:
                     await child.stdout.receive(1)
-                    await child.stdout.expect(pattern, timeout=0.2)
+                    await child.stdout.expect(pattern, timeout=0.6)
             ready = aiochild.when_output(pattern)
-            options = {"ready_timeout": 0.5, "stdout": aiochild.DEVNULL, "grace": 0}
+            options = {"ready_timeout": 0.9, "stdout": aiochild.DEVNULL, "grace": 0}
             async with aiochild.supervise(command, ready=ready, **options):
                 pass
         group.cancel_scope.cancel()

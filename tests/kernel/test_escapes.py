@@ -220,6 +220,7 @@ def test_a_run_that_leaves_nothing_does_not_search_proc(tmp_path):
     if subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
         pytest.skip("strace cannot trace here")
     code = """
+        import gc; gc.disable()  # The free-threaded collector reads /proc/self/status.
         aiochild.run_sync(["true"])
         os.access("from here", 0)
         aiochild.run_sync(shell("true | cat; timeout 9 true"))

@@ -150,8 +150,8 @@ def test_a_shared_mapping_counts_after_the_workers_that_filled_it_have_gone():
 )
 def test_a_memfd_counts(fill):
     code = f"""
-        import os, time
-        fd = os.memfd_create("")
+        import ctypes, os, time
+        fd = ctypes.CDLL(None).memfd_create(b"", 0)  # Some builds of Python lack it.
         for n in range(0, 400 << 20, 1 << 20): {fill}
         time.sleep(60)
     """
@@ -238,7 +238,7 @@ def test_pages_that_were_given_up_lazily_are_free():
         for _ in range(12):
             kept.append(data := mmap.mmap(-1, 8 << 20, flags=mmap.MAP_PRIVATE))
             for at in range(0, len(data), 4096): data[at] = 1
-            data.madvise(mmap.MADV_FREE)
+            data.madvise(8)  # MADV_FREE, which some builds of Python lack
         time.sleep(0.03)
     """
     result = limited(python(code), memory=48 * MIB)

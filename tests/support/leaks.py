@@ -8,6 +8,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
+from aiochild._kernel import spawn
 from tests.support import SLOWDOWN
 from tests.support.processes import children, environment, is_alive, pids, stat, wait_until
 
@@ -44,6 +45,7 @@ class Watch:
         self._threads = threads()
         self._children = set(children())
         self._strangers = set(pids())
+        self._records = set(spawn._live)
 
     def marked(self):
         """The live processes that descend from this test."""
@@ -67,5 +69,6 @@ class Watch:
             "descendants": survivors,
             "descriptors": self.new_descriptors(),
             "threads": threads() - self._threads,
+            "records": spawn._live - self._records,
         }
         assert not any(left.values()), f"the test left {left}"
