@@ -69,6 +69,8 @@ class Lifecycle:
         self.phase = Phase.WORKING
         self.is_released = False
         self.tells_leader_first = False  # for a service, which may wait for its own workers
+        # For a session's line. Its bash can sit on a SIGTERM that comes just as it forks.
+        self.terminates_by_stopping = False
         self._scope = scope
         self._process = process
         self._stdio = stdio
@@ -256,9 +258,16 @@ class Lifecycle:
         if to_end_it and self.is_ours:
             self._refresh()
             self._was_signalled = self._was_signalled or not self.has_ended()
+            if number == signal.SIGTERM and self.terminates_by_stopping:
+                self._scope.loop.call_from_anywhere(self._stop_unless_over)
+                return
         if number in (signal.SIGTERM, signal.SIGKILL):
             self._before_killing()
         self._process.signal(number)
+
+    def _stop_unless_over(self) -> None:
+        if not self.is_over:
+            self.stop()
 
     def signal_leader(self, number: int) -> None:
         """Signals the child alone."""

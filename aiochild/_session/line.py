@@ -70,6 +70,7 @@ class Line:
         except BaseException:
             self._give_permit_back()
             raise
+        self.started.lifecycle.terminates_by_stopping = True
         self.started.lifecycle.observe(self._on_step)
         self._observer(self.started.lifecycle)
         return self.started

@@ -27,7 +27,7 @@ from .._loops.scope import Scope
 from .._model import checks
 from .._model.command import Command, given_options
 from .._model.limits import Limits
-from .._model.options import CommandOptions
+from .._model.options import OPTIONS, CommandOptions
 from .._model.result import Result
 from . import bash, job
 from .job import BackgroundJob
@@ -83,6 +83,13 @@ class ShellSession:
     """
 
     def __init__(self, **options: Unpack[CommandOptions]) -> None:
+        for name in options:
+            if name not in OPTIONS:
+                raise TypeError(
+                    f"a ShellSession has no option {name!r}: it takes "
+                    f"{', '.join(each for each in OPTIONS if each not in _REFUSED)}, "
+                    "and each call of run() takes options such as timeout and text"
+                )
         self._command = Command(["bash"], **options)
         given = given_options(self._command)
         for name, reason in _REFUSED.items():

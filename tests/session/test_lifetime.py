@@ -53,11 +53,13 @@ async def test_a_cancellation_at_any_moment_leaves_nothing():
 
 @one_loop
 async def test_the_session_outlives_its_starter(session):
-    job = await session.start("x=1; sleep 60")
+    deaf = "trap '' TERM"  # The session's own stop may reach a line before its keeper's SIGKILL.
+    job = await session.start(f"{deaf}; x=1; sleep 60")
     await session.run("x=2")
     _keeper, _guard, starter, *_ = ancestors(job.pid)
     await session.run(f"kill -STOP {starter}")
-    assert (await session.run(f"kill -9 {starter}; sleep 60", check=False)).returncode == -9
+    result = await session.run(f"{deaf}; kill -9 {starter}; sleep 60", check=False)
+    assert result.returncode == -9
     assert (await job.wait(), await say(session, "echo $x")) == (-9, "2")
 
 
@@ -95,7 +97,7 @@ def test_killing_the_host_leaves_nothing():
         ({"contain": "group"}, TypeError, "no option 'contain'"),
         ({"die_with_parent": False}, TypeError, "no option 'die_with_parent'"),
         ({"pass_fds": [5]}, TypeError, "no option 'pass_fds'"),
-        ({"timeout": 1}, TypeError, "unknown option 'timeout'"),
+        ({"timeout": 1}, TypeError, "no option 'timeout': it takes (?!.*linger).*run"),
     ],
 )
 async def test_a_session_that_cannot_be_says_why(options, error, words):

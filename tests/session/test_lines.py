@@ -47,6 +47,21 @@ async def test_a_line_takes_the_other_run_options(session, tmp_path, monkeypatch
     assert (result.stopped_by, await say(session, "echo ${x-no}")) == ("request", "no")
 
 
+async def test_terminate_ends_a_line_whose_shell_sits_on_the_signal(session):
+    """Any bash with an EXIT trap may do so, when the signal comes as it forks."""
+    children = []
+    with on_time():
+        result = await session.run(
+            "trap '' TERM; echo; sleep 60",
+            on_start=children.append,
+            on_stdout=lambda _: children[0].terminate(),
+            grace=0.05,
+        )
+    assert (result.stopped_by, result.returncode) == ("request", -9)
+    children[0].terminate()
+    assert await say(session, "echo alive") == "alive"
+
+
 @pytest.mark.parametrize("how", ["timeout", "cancel", "processes"])
 async def test_a_stop_ends_all_of_that_line_and_nothing_else(session, tmp_path, how):
     job = await session.start("sleep 60")
