@@ -67,7 +67,7 @@ class Starter(LocalLauncher):
         if sandbox.read is None or b"/proc" in policy.hide:
             raise ValueError(f"{need}: take it out of sandbox.hide")
         if Gap.EXCEPTIONS in policy.supervised:  # The supervisor then allows no second ruleset.
-            why = "with read_only or hide within write, and no namespaces, add it to sandbox.read"
+            why = "with these paths of read_only or hide within write, add it to sandbox.read"
             raise OSError(errno.ENOTSUP, f"{need}: {why}")
         self.policy_without_proc = policy
         return command.replace(sandbox=dataclasses.replace(sandbox, read=(*sandbox.read, "/proc")))

@@ -108,6 +108,43 @@ def test_an_exception_given_as_stdin_cannot_be_written_through_it(work):
         assert run_sync(["cat"], sandbox=sandbox, stdin=work / "app/config").stdout == b"precious"
 
 
+@on_both_mechanisms
+@pytest.mark.parametrize("audit", [False, True])
+def test_a_file_stays_protected_when_the_host_saves_it_anew(work, outside, audit):
+    """Editors and `git config` rename a new file into place, which takes a mount off the old."""
+    fixed, *hidden = work / "app/config", work / "own", outside / "file"
+    sandbox = Sandbox([work], read_only=[fixed], hide=hidden, audit=audit)
+
+    def save_anew(_):
+        for path in (fixed, *hidden):
+            (new := path.with_name("saved")).write_text("newer")
+            new.rename(path)
+        (work / "go").touch()
+
+    wait = "os.write(1, b'ready\\n')\nwhile not os.path.exists('go'): os.sched_yield()"
+    allowed = [wait, "assert open('app/config').read() == 'newer'", *BESIDE[:3]]
+    refused = [*attacks("app/config"), "open('own', 'a')", *(f"read('{each}')" for each in hidden)]
+    outcomes = attempt([*allowed, *refused], sandbox, cwd=work, on_stdout=save_anew)
+    assert [each for each, outcome in outcomes.items() if outcome not in REFUSALS] == allowed
+    assert {outcomes[each] for each in allowed} == {"done"}
+    assert {path.read_text() for path in (fixed, *hidden)} == {"newer"}
+
+
+@needs("script")
+@on_both_mechanisms
+@pytest.mark.parametrize("field", ["read_only", "hide"])
+def test_sockets_and_terminals_work_beside_a_protected_file(work, field):
+    sandbox = Sandbox([work], **{field: [work / "app/config"]})
+    serve = "s = socket.socket({0}); s.bind({1}); s.listen(); "
+    serve += "socket.socket({0}).connect(s.getsockname())"
+    addresses = [(1, "'s'"), (1, "os.path.abspath('t')"), (1, "''"), (2, "('127.0.0.1', 0)")]
+    assert_works([serve.format(*each) for each in addresses], sandbox, cwd=work)
+    inner = "script -qc 'stty rows 3 cols 4; stty size </dev/tty' /dev/null </dev/null"
+    script = shell(f"stty size </dev/tty; {inner}")
+    shown = run_sync(script, pty=(7, 9), sandbox=sandbox).stdout
+    assert shown.split() == [b"7", b"9", b"3", b"4"]
+
+
 @on_both_mechanisms_once
 def test_the_deepest_path_holds(work):
     sandbox = Sandbox([work, work / "app/hooks"], read_only=[work / "app"])

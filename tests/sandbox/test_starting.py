@@ -20,7 +20,7 @@ from tests.sandbox.hosts import (
     on_each_isolation_once,
     on_hosts,
 )
-from tests.sandbox.support import REFUSALS
+from tests.sandbox.support import REFUSALS, assert_works
 from tests.support import ROOT, needs_root, seccomp
 from tests.support.processes import is_alive, wait_until
 
@@ -176,6 +176,17 @@ def test_namespaces_that_can_be_made_and_not_used_are_passed_over():
         run_sync(["true"], sandbox=Sandbox())  # It was probed before the filter came.
     assert run_sync(["true"], sandbox=Sandbox()).ok
     assert "Ubuntu" in isolation.obstacles()["namespaces"]
+
+
+@on_hosts("namespaces", roots=(), abis=(2,))
+def test_sockets_work_in_a_container_that_has_namespaces_and_no_pidfd_getfd():
+    """Docker with CAP_SYS_ADMIN is one."""
+    del os.environ["AIOCHILD_ISOLATION"]
+    seccomp.refuse("pidfd_getfd", errno.EPERM)
+    isolation.forget()
+    serve = "s = socket.socket(); s.bind(('127.0.0.1', 0)); s.listen()"
+    assert_works([serve, "socket.socket().connect(s.getsockname())"], Sandbox())
+    assert "pidfd_getfd" in isolation.obstacles()["namespaces"]
 
 
 def test_an_isolation_can_be_forced(monkeypatch):

@@ -2,10 +2,8 @@
 
 import os
 
-import anyio
-
-from aiochild import PIPE, Sandbox, run_sync, shell, spawn
-from tests.supervisor.support import assert_outcomes, inside, outcomes, script
+from aiochild import Sandbox, run_sync, shell
+from tests.supervisor.support import assert_outcomes, inside, outcomes
 from tests.support import needs_root
 
 PATHS = [
@@ -94,7 +92,8 @@ def test_metadata_changes_inside_and_by_no_way_outside(work, outside):
         "'/dev/null'",
     ]
     expected = {change.format(way): "EACCES" for change in changes for way in ways}
-    for way in "'own'", "'.'", "os.open('own', O_RDONLY)", "os.pipe()[0]", "os.memfd_create('m')":
+    memfd = "ctypes.CDLL(None).memfd_create(b'm', 0)"  # Some builds of Python lack it.
+    for way in "'own'", "'.'", "os.open('own', O_RDONLY)", "os.pipe()[0]", memfd:
         expected |= {change.format(way): None for change in changes}
     expected["os.setxattr('door/file', 'user.a', b'')"] = "EACCES"
     expected["os.utime('door', (1, 1), follow_symlinks=False); os.lstat('door').st_mtime"] = 1
@@ -217,25 +216,6 @@ def test_exceptions_cannot_be_changed_moved_or_linked(work):
     expected["socket.socket(AF_UNIX).connect(s.getsockname())"] = None
     sandbox = Sandbox(write=[work], read_only=[work / "a/hooks"], hide=[work / "secrets"])
     assert_outcomes(expected, sandbox, cwd=work)
-
-
-def test_an_exception_that_the_host_replaces_stays_protected(work):
-    (work / "config").touch()
-    code = """
-        os.write(1, b"."); input()
-        print(outcome("open('config').read()"), outcome("open('config', 'w')"))
-    """
-
-    async def main():
-        sandbox = Sandbox(write=[work], hide=[work / "config"])
-        async with spawn(script(code), cwd=work, stdin=PIPE, stdout=PIPE, sandbox=sandbox) as child:
-            await child.stdout.receive()
-            (work / "new").write_text("secret")
-            (work / "new").rename(work / "config")
-            await child.stdin.send(b"\n")
-            return await child.stdout.read()
-
-    assert anyio.run(main) == b"EACCES EACCES\n"
 
 
 def test_shell_plumbing_works_where_the_supervisor_makes_every_open(work):

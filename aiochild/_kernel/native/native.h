@@ -23,6 +23,7 @@
 /* Spelled out because musl has no <linux/...> headers and old glibc lacks them. */
 #define AC_SYS_PIDFD_SEND_SIGNAL 424
 #define AC_SYS_PIDFD_OPEN 434
+#define AC_SYS_PIDFD_GETFD 438
 #define AC_SYS_CLONE3 435
 #define AC_SYS_CLOSE_RANGE 436
 #define AC_CLONE_PIDFD 0x1000

@@ -88,7 +88,10 @@ def _namespaces_obstacle(user: int) -> str | None:
         found = fds.checked(lib.ac_probe_namespaces(os.fsencode(KEEPER_PATH)))
     stage, error = divmod(found, lib.AC_PROBE_STAGE)
     if not error:
-        return None
+        # Before Landlock 9 the supervisor connects the tree's sockets, and so must take them.
+        if lib.ac_can_borrow() or landlock_abi() >= 9 or supervision.obstacle() is not None:
+            return None
+        return "on this kernel their sockets need pidfd_getfd, which Docker gives with SYS_PTRACE"
     if error in _SHORTAGES:
         raise OSError(error, os.strerror(error))
     if stage == lib.AC_PROBE_UNSHARE and user == 0:

@@ -90,6 +90,10 @@ def _gaps(policy: Policy) -> Gap:
             Gap.EXCEPTIONS: bool(policy.exceptions),
             Gap.LISTING: any(map(os.path.isdir, policy.hide)),
         }
+    elif not all(map(os.path.isdir, policy.exceptions)):
+        # A file loses its mount when the host saves it by a rename, as editors and git do. The
+        # supervisor goes by the name. Where none can run, the mount is all there is.
+        is_open[Gap.EXCEPTIONS | Gap.METADATA] = supervision.obstacle() is None
     return Gap(sum(gap for gap in is_open if is_open[gap]))
 
 

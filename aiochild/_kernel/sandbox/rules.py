@@ -98,7 +98,10 @@ def _handled_rights(policy: Policy) -> int:
 def _holes(policy: Policy) -> tuple[Sequence[bytes], Sequence[bytes]]:
     """The paths that Landlock must keep from being read, and those from being listed."""
     if policy.isolation == "namespaces":
-        return (), ()
+        # The mounts hide them, but a file loses its mount when the host saves it by a rename.
+        # /proc has no renames, and its new entries must stay readable.
+        files = filter(os.path.isfile, set(policy.hide).difference(policy.exceptions))
+        return [path for path in files if not is_within(path, b"/proc")], ()
     return policy.hide + policy.foreign, [path for path in policy.hide if os.path.isdir(path)]
 
 

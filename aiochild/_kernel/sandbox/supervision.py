@@ -244,6 +244,7 @@ def _duties(policy: Policy) -> int:
         lib.AC_SUPERVISE_LISTING: Gap.LISTING in gaps,
         lib.AC_SUPERVISE_READING: Gap.EXCEPTIONS in gaps and hides_within_write,
         lib.AC_SUPERVISE_AUDIT: Gap.AUDIT in gaps,
+        lib.AC_SUPERVISE_BORROWING: Gap.EXCEPTIONS in gaps and policy.isolation == "namespaces",
         # Under namespaces, the relay sees for itself what a list refuses.
         lib.AC_SUPERVISE_ADDRESSES: (
             Gap.AUDIT in gaps if policy.network is False else Gap.NETWORK in gaps

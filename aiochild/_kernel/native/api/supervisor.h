@@ -23,7 +23,8 @@ enum {
     AC_SUPERVISE_LISTING = 0x80,    /* it opens the folders on the way to a hidden one */
     AC_SUPERVISE_READING = 0x100,   /* Landlock lets a hidden path be read */
     AC_SUPERVISE_AUDIT = 0x200,     /* it reports refused files and Unix sockets */
-    AC_SUPERVISE_ADDRESSES = 0x400  /* it reports refused IP addresses */
+    AC_SUPERVISE_ADDRESSES = 0x400, /* it reports refused IP addresses */
+    AC_SUPERVISE_BORROWING = 0x800  /* it acts on sockets and terminals in the tree's namespaces */
 };
 
 struct ac_supervisor {
@@ -71,3 +72,5 @@ struct ac_notice {
 /* 0 if a filter here may have a listener, and else the errno. */
 int ac_can_listen(void);
 int ac_probe_listener(void);
+/* Whether pidfd_getfd is allowed here. */
+int ac_can_borrow(void);

@@ -19,6 +19,11 @@ int ac_can_listen(void)
     return result == -EFAULT ? 0 : (int)-result;
 }
 
+int ac_can_borrow(void)
+{
+    return RAW(AC_SYS_PIDFD_GETFD, -1, 0, 0) == -EBADF;
+}
+
 /* The supervisor gets our root too, since we may have mounts of our own. We then wait until it
  * has looked up the policy's paths, which our program could otherwise move first. */
 void ac_submit_to_supervisor(struct ac_block *block, const void *program)

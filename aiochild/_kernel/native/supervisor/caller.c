@@ -96,3 +96,12 @@ long sv_descriptor_field(int thread, int fd, const char *key)
     long number = strtol(line + strlen(key), NULL, 10);
     return number < 0 ? -ESRCH : number;
 }
+
+/* A copy of one of the caller's descriptors, or a negative number where the kernel refuses that. */
+int sv_borrow(struct sv_call *call, int fd)
+{
+    const struct sv_status *status = sv_status_of(call);
+    SV_OWNED process = status ? (int)RAW(AC_SYS_PIDFD_OPEN, status->process, 0) : -1;
+    SV_INSPECTING;
+    return process >= 0 && sv_is_waiting(call) ? (int)RAW(AC_SYS_PIDFD_GETFD, process, fd, 0) : -1;
+}

@@ -8,7 +8,7 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
-enum { GET_DESCRIPTOR = 438, MOST_COPIES = 16384 };
+enum { MOST_COPIES = 16384 };
 
 struct copy {
     int fd;
@@ -177,15 +177,6 @@ long sv_make_socket(struct sv_call *call, int family, int type, int protocol)
     return SV_ANSWERED;
 }
 
-/* Takes a socket that we hold no copy of, where the kernel allows that. */
-static int borrow(struct sv_call *call, int fd)
-{
-    const struct sv_status *status = sv_status_of(call);
-    SV_OWNED process = status ? (int)RAW(AC_SYS_PIDFD_OPEN, status->process, 0) : -1;
-    SV_INSPECTING;
-    return process >= 0 && sv_is_waiting(call) ? (int)RAW(GET_DESCRIPTOR, process, fd, 0) : -1;
-}
-
 static long option_of(int fd, int name, int *value)
 {
     socklen_t size = sizeof *value;
@@ -206,8 +197,8 @@ long sv_get_socket(struct sv_call *call, int fd, struct sv_socket *socket)
     socket->inode = status.st_ino;
     if (copy)
         socket->fd = fcntl(copy->fd, F_DUPFD_CLOEXEC, 0);
-    else if (sv_has_duty(AC_SUPERVISE_UNIX))
-        socket->fd = borrow(call, fd);
+    else if (sv_has_duty(AC_SUPERVISE_UNIX | AC_SUPERVISE_BORROWING))
+        socket->fd = sv_borrow(call, fd);
     if (socket->fd < 0)
         return copy ? -errno : 0;
     long result = option_of(socket->fd, SO_DOMAIN, &socket->family);

@@ -121,6 +121,7 @@ const struct sv_status *sv_status_of(struct sv_call *call);
 long sv_read(struct sv_call *call, uint64_t address, void *copy, size_t size);
 long sv_read_string(struct sv_call *call, uint64_t address, char *copy, size_t capacity);
 long sv_pin_descriptor(struct sv_call *call, int fd);
+int sv_borrow(struct sv_call *call, int fd);
 long sv_descriptor_field(int thread, int fd, const char *key);
 
 /* ---- identity.c: acting as the caller ---- */

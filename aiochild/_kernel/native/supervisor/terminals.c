@@ -47,6 +47,24 @@ static long find_terminal(struct sv_call *call, dev_t device, struct sv_place *p
     return sv_walk(call, AT_FDCWD, path, 0, place) < 0 || place->file < 0 ? -ENXIO : 0;
 }
 
+/* A terminal from the host has no name in the tree's own /dev/pts, but is most likely one of the
+ * caller's streams. One that the caller cannot read is passed over: O_PATH opens any terminal. */
+static bool find_among_streams(struct sv_call *call, dev_t device, struct sv_place *place)
+{
+    for (int number = 0; number < 3; number++) {
+        struct stat status;
+        SV_OWNED stream = sv_borrow(call, number);
+        if (stream < 0 || fstat(stream, &status) < 0 || !S_ISCHR(status.st_mode) ||
+            status.st_rdev != device || fcntl(stream, F_GETFL) & (O_PATH | O_WRONLY))
+            continue;
+        sv_leave(place);
+        place->file = sv_take(&stream);
+        place->status = status;
+        return true;
+    }
+    return false;
+}
+
 /* Moves `place` to what /dev/tty means to the caller. */
 long sv_find_controlling_terminal(struct sv_call *call, struct sv_place *place)
 {
@@ -56,6 +74,8 @@ long sv_find_controlling_terminal(struct sv_call *call, struct sv_place *place)
     const char *fields = strrchr(text, ')'); /* "pid (name) state parent group session tty ..." */
     if (!fields || sscanf(fields, ") %*c %*d %*d %*d %d", &device) != 1 || !device)
         return -ENXIO;
+    if (sv_has_duty(AC_SUPERVISE_BORROWING) && find_among_streams(call, (unsigned)device, place))
+        return 0;
     return find_terminal(call, (unsigned)device, place);
 }
 
