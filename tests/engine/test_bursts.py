@@ -40,9 +40,11 @@ async def test_a_crowds_lanes_go_when_it_does(nothing_leaks, backend):
     def sockets():
         return sum("socket" in link for link in nothing_leaks.new_descriptors().values())
 
-    async with spawn(["cat"], stdin=PIPE):
+    # A tied child gets the watchdog after a second, which would count as one of the crowd.
+    cat = aiochild.Command(["cat"], die_with_parent=False)
+    async with spawn(cat, stdin=PIPE):
         before = sockets()
-        crowd = [await spawn(["cat"], stdin=PIPE, stdout=PIPE) for _ in range(8)]
+        crowd = [await spawn(cat, stdin=PIPE, stdout=PIPE) for _ in range(8)]
         during = sockets()
         for child in crowd:
             assert (await child.collect(input=str(child.pid))).stdout == b"%d" % child.pid

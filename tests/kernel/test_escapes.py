@@ -220,10 +220,11 @@ def test_a_run_that_leaves_nothing_does_not_search_proc(tmp_path):
     if subprocess.run(["strace", "-o/dev/null", "true"]).returncode:
         pytest.skip("strace cannot trace here")
     code = """
-        import gc; gc.disable()  # The free-threaded collector reads /proc/self/status.
+        import gc; gc.disable()  # The free-threaded collector reads /proc, at the exit too.
         aiochild.run_sync(["true"])
         os.access("from here", 0)
         aiochild.run_sync(shell("true | cat; timeout 9 true"))
+        os._exit(0)
     """
     subprocess.run(["strace", "-o", tmp_path / "log", *host_argv(code)], check=True)
     log = (tmp_path / "log").read_text().partition("from here")[2]
