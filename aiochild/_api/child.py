@@ -281,7 +281,10 @@ class Child:
         self._lifecycle.signal(checks.signal_number("sig", sig, lowest=0))
 
     def terminate(self) -> None:
-        """Sends SIGTERM to all that is contained. The result's `stopped_by` is then "request"."""
+        """Sends SIGTERM to all that is contained. The result's `stopped_by` is then "request".
+
+        For a line of a `ShellSession`, it begins the whole stop sequence, as a timeout does.
+        """
         self._lifecycle.signal(signal.SIGTERM, to_end_it=True)
 
     def kill(self) -> None:

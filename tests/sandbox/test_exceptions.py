@@ -1,23 +1,38 @@
 """`read_only` and `hide`."""
 
+import ctypes
 import os
 import resource
+import socket
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from aiochild import Sandbox, run_sync, shell
-from aiochild._kernel.sandbox import mounts
+from aiochild._kernel.native import KEEPER_PATH
+from aiochild._kernel.sandbox import isolation, mounts
 from tests.sandbox.hosts import (
     AS_WE_ARE,
     MECHANISMS,
+    in_fork,
     on_both_mechanisms,
     on_each_isolation,
     on_each_isolation_once,
     on_hosts,
 )
-from tests.sandbox.support import REFUSALS, assert_refused, assert_works, attempt, needs, snapshot
+from tests.sandbox.support import (
+    REFUSALS,
+    assert_closed,
+    assert_refused,
+    assert_works,
+    attempt,
+    needs,
+    snapshot,
+)
+from tests.support import needs_root
 
 on_both_mechanisms_once = on_hosts(*MECHANISMS, roots=AS_WE_ARE)
 UNSEEN = {*REFUSALS, "ENOENT", "EINVAL"}  # Under namespaces, a hidden file looks like a device.
@@ -128,6 +143,53 @@ def test_a_file_stays_protected_when_the_host_saves_it_anew(work, outside, audit
     assert [each for each, outcome in outcomes.items() if outcome not in REFUSALS] == allowed
     assert {outcomes[each] for each in allowed} == {"done"}
     assert {path.read_text() for path in (fixed, *hidden)} == {"newer"}
+
+
+@on_both_mechanisms_once
+def test_a_hidden_file_stays_hidden_once_the_host_has_saved_over_it(work):
+    def save_anew(_):
+        (work / "saved").write_text("secret")
+        (work / "saved").rename(work / "own")
+        os.write(writing, b".")
+
+    reading, writing = os.pipe()
+    wait = "os.write(1, b'ready\\n'); os.read(0, 1)"
+    statements = [f"{wait}; old = read('own', os.O_PATH); {wait}", "read(f'/proc/self/fd/{old}')"]
+    sandbox = Sandbox([work], hide=[work / "own"])
+    with open(reading), open(writing, "w"):
+        outcomes = attempt(statements, sandbox, cwd=work, stdin=reading, on_stdout=save_anew)
+    assert list(outcomes.values()) == ["done", "EACCES"]
+
+
+@on_hosts("namespaces", roots=AS_WE_ARE)
+def test_a_protected_file_opens_no_way_to_the_hosts_abstract_sockets(work):
+    if isolation.landlock_abi() < 9:
+        pytest.skip("before Landlock 9, a socket that the host hands in can be connected")
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as given:
+        server.bind("")
+        server.listen()
+        statement = f"socket.socket(fileno=9).connect({server.getsockname()})"
+        sandbox = Sandbox([work], read_only=[work / "own"])
+        assert_closed([statement], sandbox, pass_fds={9: given.fileno()})
+
+
+@needs_root
+@on_hosts("namespaces", roots=AS_WE_ARE)
+def test_hiding_a_file_leaves_the_rest_of_a_folder_that_cannot_be_listed():
+    def as_another_user():
+        os.setgid(65534)
+        os.setuid(65534)
+        ctypes.CDLL(None).prctl(4, 1)  # PR_SET_DUMPABLE, as after an exec
+        if not os.access(KEEPER_PATH, os.X_OK) or isolation.obstacle("namespaces"):
+            pytest.skip("another user cannot have this sandbox here")
+        script = shell("cat beside && ! cat secret", cwd=home)
+        assert run_sync(script, sandbox=Sandbox(hide=[f"{home}/secret"])).stdout == b"beside"
+
+    with tempfile.TemporaryDirectory() as home:
+        for name in ("beside", "secret"):
+            Path(home, name).write_text(name)
+        os.chmod(home, 0o711)
+        in_fork(as_another_user)
 
 
 @needs("script")

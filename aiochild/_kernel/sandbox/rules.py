@@ -99,10 +99,14 @@ def _holes(policy: Policy) -> tuple[Sequence[bytes], Sequence[bytes]]:
     """The paths that Landlock must keep from being read, and those from being listed."""
     if policy.isolation == "namespaces":
         # The mounts hide them, but a file loses its mount when the host saves it by a rename.
-        # /proc has no renames, and its new entries must stay readable.
         files = filter(os.path.isfile, set(policy.hide).difference(policy.exceptions))
-        return [path for path in files if not is_within(path, b"/proc")], ()
+        return list(filter(_has_known_neighbours, files)), ()
     return policy.hide + policy.foreign, [path for path in policy.hide if os.path.isdir(path)]
+
+
+def _has_known_neighbours(path: bytes) -> bool:
+    """Whether `_around` can name all that must stay readable. /proc gains entries all the time."""
+    return not is_within(path, b"/proc") and all(os.access(each, os.R_OK) for each in parents(path))
 
 
 def grants(policy: Policy) -> Iterator[Grant]:

@@ -115,7 +115,8 @@ long sv_bind(struct sv_call *call, int fd, uint64_t at, int size)
 {
     struct sv_address address;
     SV_SOCKET(socket);
-    if (sv_read_address(call, at, size, &address) < 0 || sv_get_socket(call, fd, &socket) < 0)
+    if (sv_read_address(call, at, size, &address) < 0 ||
+        sv_get_socket(call, fd, &address, &socket) < 0)
         return SV_CONTINUE;
     /* A program may find a free port with one socket, close that, and bind another to the port. */
     struct sv_endpoint endpoint;
@@ -147,7 +148,7 @@ static bool is_listening(int fd)
 long sv_listen(struct sv_call *call, int fd, int backlog)
 {
     SV_SOCKET(socket);
-    long result = sv_get_socket(call, fd, &socket);
+    long result = sv_get_socket(call, fd, NULL, &socket);
     if (result < 0 || socket.fd < 0) {
         if (!sv_has_duty(AC_SUPERVISE_TCP_PORTS))
             return SV_CONTINUE;

@@ -142,8 +142,8 @@ long sv_connect(struct sv_call *call, int fd, uint64_t at, int size)
 {
     struct sv_address address;
     SV_SOCKET(socket);
-    long result = sv_get_socket(call, fd, &socket);
-    if (result < 0 || (result = sv_read_address(call, at, size, &address)) < 0)
+    long result = sv_read_address(call, at, size, &address);
+    if (result < 0 || (result = sv_get_socket(call, fd, &address, &socket)) < 0)
         return sv_has_duty(AC_SUPERVISE_UNIX) ? result : SV_CONTINUE;
     if (socket.fd < 0)
         return connect_out_of_reach(call, &socket, &address);

@@ -217,7 +217,7 @@ static bool is_deleted(const char *name)
     return suffix && !strcmp(suffix, " (deleted)");
 }
 
-static long open_parent_by_path(const struct sv_place *place)
+static long open_parent_by_path(const struct sv_place *place, char entry_name[NAME_MAX + 2])
 {
     char path[PATH_MAX];
     long result = sv_path_of(place->file, path);
@@ -232,18 +232,25 @@ static long open_parent_by_path(const struct sv_place *place)
                     entry.st_dev == place->status.st_dev && entry.st_ino == place->status.st_ino;
     bool was_there = folder >= 0 && is_deleted(name) && fstat(folder, &entry) == 0 &&
                      entry.st_dev == place->status.st_dev;
-    return is_there || was_there ? sv_take(&folder) : -ENOENT;
+    if (!is_there && !was_there)
+        return -ENOENT;
+    if (!is_there)
+        *strrchr(name, ' ') = 0;
+    snprintf(entry_name, NAME_MAX + 2, "%.*s", NAME_MAX, name);
+    return sv_take(&folder);
 }
 
-/* The folder that holds a place's file, or held it until it was deleted. */
-long sv_open_parent(const struct sv_place *place)
+/* The folder that holds a place's file, or held it until it was deleted. `name` gets the file's
+ * name there. That is empty for a folder which no entry led to. */
+long sv_open_parent(const struct sv_place *place, char name[NAME_MAX + 2])
 {
     enum { TRIES = 4 }; /* since the file may be renamed meanwhile */
+    strcpy(name, place->folder >= 0 ? place->name : "");
     if (place->folder >= 0)
         return duplicate(place->folder);
     SV_INSPECTING;
     long folder = S_ISDIR(place->status.st_mode) ? sv_result(openat(place->file, "..", PIN)) : -1;
     for (int tries = 0; folder < 0 && tries < TRIES; tries++)
-        folder = open_parent_by_path(place);
+        folder = open_parent_by_path(place, name);
     return folder;
 }

@@ -187,19 +187,19 @@ static void apply_marks(struct verdict *verdict, const struct stat *status)
     verdict->rights |= grants & ~verdict->withheld;
 }
 
-/* An exception with no inode, such as one that the host has deleted, is known by its name. */
-static void apply_missing_marks(struct verdict *verdict, const struct sv_place *place)
+/* An exception is also known by its name: the host may have deleted it, or saved another file
+ * over the one that the caller has reached. */
+static void apply_marks_by_name(struct verdict *verdict, int folder_fd, const char *name)
 {
-    size_t size = strcspn(place->name, "/");
+    size_t size = strcspn(name, "/");
     struct stat folder, parent;
     for (struct mark *mark = marks; mark < marks + mark_count; mark++) {
-        char *slash = mark->path && !mark->identity.inode ? strrchr(mark->path, '/') : NULL;
-        if (!slash || strncmp(slash + 1, place->name, size) || slash[1 + size])
+        char *slash = mark->path ? strrchr(mark->path, '/') : NULL;
+        if (!slash || strncmp(slash + 1, name, size) || slash[1 + size])
             continue;
         *slash = 0;
         if (fstatat(sv_policy.root, from_root(mark->path), &parent, 0) == 0 &&
-            fstat(place->folder, &folder) == 0 &&
-            is_same(identity_of(&parent), identity_of(&folder))) {
+            fstat(folder_fd, &folder) == 0 && is_same(identity_of(&parent), identity_of(&folder))) {
             verdict->withheld |= mark->withholds;
             verdict->rights |= mark->grants;
         }
@@ -239,16 +239,17 @@ int sv_rights(const struct sv_place *place)
     struct verdict verdict = {0};
     SV_INSPECTING;
     refresh_marks();
-    if (place->folder >= 0)
-        apply_missing_marks(&verdict, place);
+    char name[NAME_MAX + 2];
+    SV_OWNED parent = (int)sv_open_parent(place, name);
+    if (parent >= 0)
+        apply_marks_by_name(&verdict, parent, name);
     if (place->file >= 0)
         apply_marks(&verdict, &place->status);
     verdict.withheld |= SV_PINNED; /* what lies in a pinned folder may move */
     if (verdict.rights & SV_WRITE)
         return verdict.rights;
-    int parent = (int)sv_open_parent(place);
     if (parent < 0 && is_nameless(place))
         return SV_READ | SV_USE;
-    apply_ancestors(&verdict, parent);
+    apply_ancestors(&verdict, sv_take(&parent));
     return verdict.rights | (verdict.rights & SV_READ ? 0 : verdict.withheld & SV_HIDDEN);
 }

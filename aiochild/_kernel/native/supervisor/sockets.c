@@ -184,8 +184,9 @@ static long option_of(int fd, int name, int *value)
 }
 
 /* Finds the socket behind one of the caller's descriptors. It succeeds with only the inode if
- * the socket is out of our reach. */
-long sv_get_socket(struct sv_call *call, int fd, struct sv_socket *socket)
+ * the socket is out of our reach, or the kernel can judge `address`. That may be null. */
+long sv_get_socket(struct sv_call *call, int fd, const struct sv_address *address,
+                   struct sv_socket *socket)
 {
     struct stat status;
     SV_OWNED pinned = fd < 0 ? -EBADF : (int)sv_pin_descriptor(call, fd);
@@ -197,7 +198,8 @@ long sv_get_socket(struct sv_call *call, int fd, struct sv_socket *socket)
     socket->inode = status.st_ino;
     if (copy)
         socket->fd = fcntl(copy->fd, F_DUPFD_CLOEXEC, 0);
-    else if (sv_has_duty(AC_SUPERVISE_UNIX | AC_SUPERVISE_BORROWING))
+    else if (sv_has_duty(AC_SUPERVISE_UNIX) ||
+             (sv_has_duty(AC_SUPERVISE_BORROWING) && address && sv_unix_path(address)))
         socket->fd = sv_borrow(call, fd);
     if (socket->fd < 0)
         return copy ? -errno : 0;

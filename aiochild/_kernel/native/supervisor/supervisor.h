@@ -177,7 +177,7 @@ void sv_leave(struct sv_place *place);
 long sv_find(struct sv_call *call, struct sv_path path, struct sv_place *place);
 long sv_walk(struct sv_call *call, int at, const char *text, int flags, struct sv_place *place);
 long sv_path_of(int fd, char path[PATH_MAX]);
-long sv_open_parent(const struct sv_place *place);
+long sv_open_parent(const struct sv_place *place, char name[NAME_MAX + 2]);
 int sv_process_behind(int fd);
 
 /* ---- policy.c: what the sandbox allows ---- */
@@ -280,10 +280,13 @@ static inline void sv_put_socket(struct sv_socket *socket)
 
 #define SV_SOCKET(name) __attribute__((cleanup(sv_put_socket))) struct sv_socket name = {.fd = -1}
 
+struct sv_address;
+
 long sv_sockets_begin(void);
 int sv_connecting_set(void);
 long sv_make_socket(struct sv_call *call, int family, int type, int protocol);
-long sv_get_socket(struct sv_call *call, int fd, struct sv_socket *socket);
+long sv_get_socket(struct sv_call *call, int fd, const struct sv_address *address,
+                   struct sv_socket *socket);
 void sv_release(const struct sv_socket *socket);
 void sv_release_when_connected(const struct sv_socket *socket);
 void sv_release_connected(void (*before)(void));
@@ -291,8 +294,6 @@ bool sv_holds_sockets(void);
 void sv_release_closed(int misses_allowed);
 
 /* ---- owners.c: which sockets are the tree's ---- */
-
-struct sv_address;
 
 long sv_owners_begin(void);
 long sv_note_listener(const struct sv_socket *socket);
