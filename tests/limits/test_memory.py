@@ -62,15 +62,26 @@ def test_memory_cannot_be_hidden(escape):
     assert (result.stopped_by, result.ok) == ("memory", False)
 
 
+FILLED_IN_FORKS = """
+import contextlib, mmap, os, time
+os.fork(); os.fork(); time.sleep(0.5)
+data = mmap.mmap(-1, 24 << 20, flags=mmap.MAP_PRIVATE)
+with contextlib.suppress(OSError): data.madvise({advice})
+for at in range(0, len(data), 4096): data[at] = 1
+time.sleep(10)
+"""
+
+
 @pytest.mark.parametrize(
     "hog",
     [
         HOG,
-        "import os, time; os.fork(); os.fork(); data = b'x' * (24 << 20); time.sleep(60)",
+        FILLED_IN_FORKS.format(advice=15),  # MADV_NOHUGEPAGE
+        FILLED_IN_FORKS.format(advice=14),  # MADV_HUGEPAGE
         "import os, time; data = bytearray(b'x') * (24 << 20); os.fork(); os.fork()\n"
         "for at in range(0, len(data), 4096): data[at] = 1\ntime.sleep(60)",
     ],
-    ids=["alone", "new pages", "copied pages"],
+    ids=["alone", "new pages", "huge pages", "copied pages"],
 )
 def test_a_tree_that_is_not_dumpable_is_counted(hog):
     assert limited_without_privilege(python(NOT_DUMPABLE + hog), memory=64 * MIB)[0] == "memory"

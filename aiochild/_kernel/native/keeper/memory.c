@@ -56,7 +56,8 @@ static void estimate_share(struct ac_member *member, int64_t page_size)
     if (!member->stat.unexeced)
         return;
     member->share = ac_smaller(member->stat.faults * page_size, anonymous);
-    /* A huge page takes only one fault, but makes the fork larger than its parent. */
+    /* A huge page takes only one fault, but makes the fork larger than it was, or its parent is. */
+    ac_raise(&member->share, anonymous - member->least_anonymous);
     struct ac_resident parents;
     ac_read_resident(parent, &parents);
     if (parents.anonymous && parent != RAW(SYS_getpid))

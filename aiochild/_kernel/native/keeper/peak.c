@@ -77,6 +77,8 @@ static void read_sizes(struct sizes *sizes)
         sizes->mapped += mapped;
         sizes->gained += ac_excess(mapped, member->mapped_before);
         member->mapped_before = mapped;
+        if (!member->least_anonymous || resident->anonymous < member->least_anonymous)
+            member->least_anonymous = resident->anonymous;
         int64_t own = ac_excess(resident->anonymous, inherited + member->lazily_freed);
         ac_raise(&sizes->largest, own + resident->page_tables);
         ac_raise(&sizes->with_shmem, own + note_free_pages(member));

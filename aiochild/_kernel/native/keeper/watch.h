@@ -39,7 +39,7 @@ struct ac_member {
     int64_t reaped_faults_then; /* when those were read */
     /* memory.c leaves these, in bytes. */
     int64_t share, exclusive, lazily_freed, resident_pages_then;
-    int64_t mapped_before; /* for peak.c */
+    int64_t mapped_before, least_anonymous; /* peak.c leaves these */
 };
 
 struct ac_tree {
