@@ -186,7 +186,8 @@ def test_none_is_left_when_the_keeper_is_killed(folder):
         async with spawn(script, stdout=PIPE, limits=Limits(cgroup=folder)) as child:
             daemon = int(await child.stdout.receive())
             keeper = int(stat(child.pid)[1])
-            assert int(stat(keeper)[1]) == os.getpid()
+            guard = int(stat(keeper)[1])
+            assert int(stat(guard)[1]) == os.getpid()
             os.kill(keeper, signal.SIGKILL)
             with pytest.raises(aiochild.ExitStatusLost):
                 await child.collect()

@@ -12,7 +12,9 @@ import enum
 import os
 import platform
 import resource
+import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
@@ -85,9 +87,38 @@ async def sandbox(folder):
     for contain in ("group", "tree"):
         result = await run(script, contain=contain, sandbox=aiochild.Sandbox([work], read=[]))
         assert result.stdout == b"kept in\nhidden\n" and (work / "a").exists()
-    connect = [sys.executable, "-S", "-c", "import _socket; _socket.socket()"]
-    error = await failure(aiochild.ChildFailed, run(connect, sandbox=aiochild.Sandbox()))
-    assert b"PermissionError" in error.stderr
+
+    (work / ".env").write_text("x\n")
+    guarded = aiochild.Sandbox([work], hide=[work / ".env"], audit=True)
+    script = shell("echo >b && chmod 700 b && ! chmod 777 ../secret && ! cat .env", cwd=work)
+    assert ("read", str(work / ".env")) in (await run(script, sandbox=guarded)).denials
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        code = f"import _socket; _socket.socket().connect(('127.0.0.1', {port}))"
+        connect = [sys.executable, "-S", "-c", code]
+        error = await failure(aiochild.ChildFailed, run(connect, sandbox=aiochild.Sandbox()))
+        assert b"ConnectionRefusedError" in error.stderr
+        await run(connect, sandbox=aiochild.Sandbox(network=[f"127.0.0.1:{port}"]))
+
+
+async def supervised_sandbox(folder):
+    os.environ["AIOCHILD_ISOLATION"] = "supervisor"
+    try:
+        await sandbox(folder)
+    finally:
+        del os.environ["AIOCHILD_ISOLATION"]
+
+
+async def session(folder):
+    if not shutil.which("bash"):
+        print("  there is no bash for a session")
+        return
+    options = {"sandbox": aiochild.Sandbox([folder]), "limits": aiochild.Limits(processes=50)}
+    async with aiochild.ShellSession(cwd=folder, **options) as shell_session:
+        await shell_session.run("kept=1; sleep 60 &")
+        await failure(aiochild.ChildTimeout, shell_session.run("kept=2; sleep 60", timeout=0.5))
+        assert (await shell_session.run("echo $kept")).stdout == b"1\n"
 
 
 async def fork_server(folder):
@@ -120,6 +151,8 @@ async def fork_server(folder):
         assert await asyncio.gather(*(server.call(abs, -n) for n in range(8))) == [*range(8)]
         async with server.spawn(print, "hello", stdout=PIPE) as child:
             assert await child.stdout.read() == b"hello\n"
+        bounds = {"sandbox": aiochild.Sandbox(), "limits": aiochild.Limits(processes=5)}
+        assert (await server.run(["-c", "print(6 * 7)"], **bounds)).stdout == b"42\n"
 
 
 async def command_line(folder):
@@ -128,7 +161,7 @@ async def command_line(folder):
     assert (await run([*program, "batch"], input=b"echo $(echo a)\n")).stdout == b"a\n"
 
 
-PARTS = [commands, settings, tree, limits, sandbox, fork_server]
+PARTS = [commands, settings, tree, limits, sandbox, supervised_sandbox, session, fork_server]
 
 
 def check(part):
