@@ -115,6 +115,7 @@ async def session(folder):
         print("  there is no bash for a session")
         return
     options = {"sandbox": aiochild.Sandbox([folder]), "limits": aiochild.Limits(processes=50)}
+    options["extra_env"] = {"LD_PRELOAD": None}  # or a sanitizer would report bash's own leaks
     async with aiochild.ShellSession(cwd=folder, **options) as shell_session:
         await shell_session.run("kept=1; sleep 60 &")
         await failure(aiochild.ChildTimeout, shell_session.run("kept=2; sleep 60", timeout=0.5))

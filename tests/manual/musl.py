@@ -31,9 +31,9 @@ def _build(cpu, scratch):
     (source,) = scratch.glob("Python-*")
     # `--build` decides how extensions are named. Debian's musl lacks some calls that zig's has.
     script = f"""
-        ./configure -q --host={cpu}-linux-musl --build=x86_64-unknown-linux-musl --disable-ipv6 \\
+        ./configure -q --host={cpu}-linux-musl --build=x86_64-unknown-linux-musl --enable-ipv6 \\
             --with-build-python=/usr/bin/{VERSION} --with-pkg-config=no --disable-test-modules \\
-            ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no \\
+            ac_cv_file__dev_ptmx=yes ac_cv_file__dev_ptc=no ac_cv_buggy_getaddrinfo=no \\
             ac_cv_func_preadv2=no ac_cv_func_pwritev2=no
         grep -Ev '^_(crypt|ctypes|decimal)' Modules/Setup.stdlib >Modules/Setup.local
         make -s Makefile

@@ -9,11 +9,13 @@ import pytest
 
 import aiochild
 from aiochild import Limits, Sandbox, ShellSession
+from aiochild._kernel.native import lib
 from tests.sandbox.hosts import AS_WE_ARE, ISOLATIONS, MECHANISMS, on_hosts
 from tests.session.support import read_until, say
 from tests.support import on_one_loop
 
 pytestmark = on_one_loop
+WITH_SIGNALS = ISOLATIONS if lib.ac_landlock_abi() >= 6 else MECHANISMS
 on_both_mechanisms = on_hosts(*MECHANISMS, roots=AS_WE_ARE)
 
 SERVER = """
@@ -25,7 +27,7 @@ while True:
 """
 
 
-@on_hosts(*ISOLATIONS)
+@on_hosts(*WITH_SIGNALS)
 async def test_lines_share_one_sandbox(work, outside):
     async with ShellSession(cwd=work, sandbox=Sandbox(write=[work])) as session:
         temporary = await say(session, "echo one >$TMPDIR/file; sleep 60 & p=$!; echo $TMPDIR")
@@ -55,7 +57,7 @@ async def test_real_work(work):
         assert (await (await session.start("exec sleep 60")).stop()) == -15
 
 
-@on_hosts(*ISOLATIONS, roots=AS_WE_ARE)
+@on_hosts(*WITH_SIGNALS, roots=AS_WE_ARE)
 async def test_a_forged_state_runs_only_in_the_sandbox(work, outside):
     attack = f"echo x >{outside}/file; : >{work}/ran"
     parts = ["state", f"; {attack}", "", "/", f"/$({attack})'; {attack}", f"'; {attack}"]
@@ -100,7 +102,7 @@ async def test_each_line_has_the_denials_of_its_time(work, outside):
         assert refused(job.denials) == [("write", f"{outside}/other")]
 
 
-@on_hosts(*ISOLATIONS, roots=AS_WE_ARE)
+@on_hosts(*WITH_SIGNALS, roots=AS_WE_ARE)
 async def test_a_list_of_what_may_be_read_holds_for_proc_too(work, outside):
     sandbox = Sandbox(write=[work], read=["/proc/version"])
     async with ShellSession(cwd=work, sandbox=sandbox, limits=Limits(processes=99)) as session:
