@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.manual.release import call, clone, environment, exercise, heading, wheels
 
 # All that the tour and the exercise run.
-PROGRAMS = "cat grep id ls seq setsid sh sleep tail true tty uname wc"
+PROGRAMS = "bash cat chmod grep id ls seq setsid sh sleep tail true tty uname wc"
 # What leans on trio, anyio and rich. The exercise has cloudpickle.
 ON_THE_FLOORS = "(trio and clone3) or draws_a_bar"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from time import tzset
+import time
 
 from ..._kernel import serving
 
@@ -57,7 +57,7 @@ def change_environment(changes: Mapping[bytes, bytes | None]) -> None:
             os.environb[name] = value
     # The standard library reads these once, and may have done so in the server.
     if b"TZ" in changes:
-        tzset()
+        time.tzset()  # A cross-compiled Python may lack it, so it is not imported by name.
     if b"TMPDIR" in changes and "tempfile" in sys.modules:
         vars(sys.modules["tempfile"])["tempdir"] = None
 
