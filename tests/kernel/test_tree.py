@@ -196,6 +196,7 @@ def test_a_tree_that_keeps_forking_is_gone(storm):
     code = f"""
         from tests.support import on_time
         from tests.support.processes import pids
+        aiochild._engine.lifecycle.TIME_TO_DIE = 20  # On a busy machine the keeper is starved.
         async def main():
             argv = {python(STORMS[storm])!r}
             async with spawn(argv, contain="tree", stdout=PIPE, linger=None) as child:

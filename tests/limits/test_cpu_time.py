@@ -61,7 +61,8 @@ def test_the_verdict_agrees_with_the_usage_on_either_side_of_the_limit():
 
 
 def test_a_limit_that_is_passed_while_the_tree_is_being_stopped_is_named():
-    code = SPIN + "signal.signal(15, lambda *_: spin(30)); print(flush=True); time.sleep(60)"
+    code = SPIN + "signal.signal(15, lambda *_: spin(30)); print(flush=True)\n"
+    code += "for _ in range(6000): time.sleep(0.01)"  # One long sleep can miss an early signal.
 
     async def main():
         limits = Limits(cpu_time=0.2 * SLOWDOWN)
