@@ -79,16 +79,19 @@ class Watchdog:
         plan = Plan(Command(["aiochild-keeper"], env={}, die_with_parent=False))
         plan.need_keeper("die_with_parent")
         plan.flags |= lib.AC_KEPT | lib.AC_WATCHDOG
+        untold: list[Tether] = []
         try:
             theirs, self._pipe = fds.pipe(False)
             plan.hand(theirs, lib.AC_CHANNEL)
             os.set_blocking(self._pipe.number, False)
+            # First, in case we are killed as it starts. The pipe has room for some thousands.
+            untold = [tether for tether in list(self._wards) if not self._tell(tether)]
             self._process = self._launch(plan)
         except OSError:
             self._dismiss()
         finally:
             plan.close_handed()
-        for tether in list(self._wards):
+        for tether in untold:
             self._tell(tether)
 
     def _dismiss(self) -> None:

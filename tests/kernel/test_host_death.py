@@ -65,6 +65,21 @@ def test_the_watchdog_ends_with_the_last_child_and_spares_daemons():
     """)
 
 
+def test_a_watchdog_that_has_only_just_started_knows_its_wards():
+    code = f"""
+        {PROMPT_WATCHDOG}
+        launch, (r, w) = spawning._watchdog._launch, os.pipe()
+        def launch_and_die(plan): launch(plan); os.read(r, 1); os.kill(os.getpid(), 9)
+        spawning._watchdog._launch = launch_and_die
+        script = shell("timeout 60 sh -c 'echo $$; echo >&2; exec sleep 60'; :")
+        aiochild.run_sync(script, stdout=None, stderr=w)
+    """
+    with host(code) as process:
+        escaper = int(process.stdout.readline())
+        assert process.wait() == -signal.SIGKILL
+    assert wait_until(lambda: not is_alive(escaper))
+
+
 def test_a_killed_watchdog_is_replaced(nothing_leaks):
     code = f"""
         {PROMPT_WATCHDOG}

@@ -51,7 +51,8 @@ async def test_an_orphan_gets_the_polite_signal():
         if os.fork(): os._exit(6)
         os.setsid()
         signal.signal(signal.SIGTERM, lambda *_: (os.write(1, b"polite"), os._exit(0)))
-        os.write(1, b"!"); time.sleep(60)
+        os.write(1, b"!")
+        for _ in range(6000): time.sleep(0.01)  # One long sleep can miss an early signal.
     """
     async with spawn(python(code), contain="tree", stdout=PIPE, linger=None) as child:
         await child.stdout.receive_exactly(1)

@@ -199,7 +199,7 @@ def test_what_hidepid_hides_is_still_counted_and_killed():
     hidden = NOT_DUMPABLE + "import os, time\n"
     polite = hidden + (
         "import signal; signal.signal(15, lambda *_: os._exit(os.write(1, b'polite')))\n"
-        "open('/dev/stderr', 'w').write('ready'); time.sleep(60)"
+        "open('/dev/stderr', 'w').write('ready')\nfor _ in range(6000): time.sleep(0.01)"
     )
     spinner = hidden + SPIN + "spin(30)"
     crowd = "import os\nif all(os.fork() for _ in range(4)): os.wait()\n"

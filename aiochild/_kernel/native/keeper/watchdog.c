@@ -1,5 +1,5 @@
 /* The watchdog: one process for a host, which kills the families of the host's children when the
- * host dies or execs. It reaches what a tether cannot: see _kernel/watchdog.py.
+ * host dies or execs. It reaches what a tether cannot: see _kernel/tether.py.
  *
  * The host writes a struct ac_ward to a pipe as each child is enlisted, and another as each is
  * released. The watchdog only keeps the list, until the pipe ends or the host's pidfd fires. */
