@@ -141,7 +141,8 @@ def test_it_has_shared_memory_of_its_own_which_is_gone_afterwards():
     )
     find = f"assert os.read(os.open('{path}', os.O_RDWR | os.O_NOFOLLOW), 9) == b'own'"
     assert_works([make, find], Sandbox())
-    assert not list(Path("/dev/shm").glob(f"**/{os.path.basename(path)}"))
+    # Other tests' folders come and go there, and `os.walk` passes over those that have gone.
+    assert not any(os.path.basename(path) in files for _, _, files in os.walk("/dev/shm"))
     assert_outcomes({find: "ENOENT"}, Sandbox())
 
 
