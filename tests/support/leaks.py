@@ -25,8 +25,8 @@ def descriptors():
 
 
 def threads():
-    """All but trio's, which it keeps for reuse."""
-    cached = {thread.native_id for thread in threading.enumerate() if "Trio" in thread.name}
+    """All but the workers that trio and anyio keep for reuse. The package uses neither pool."""
+    cached = {t.native_id for t in threading.enumerate() if t.name.startswith(("Trio", "AnyIO"))}
     return set(map(int, os.listdir("/proc/self/task"))) - cached
 
 
@@ -63,12 +63,12 @@ class Watch:
         for pid in survivors:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        wait_until(lambda: threads() <= self._threads, 2 * SLOWDOWN)
+        threads_ended = wait_until(lambda: threads() <= self._threads, 2 * SLOWDOWN)
         left = {
             "children": unreaped,
             "descendants": survivors,
             "descriptors": self.new_descriptors(),
-            "threads": threads() - self._threads,
+            "threads": set() if threads_ended else threads() - self._threads,
             "records": spawn._live - self._records,
         }
         assert not any(left.values()), f"the test left {left}"
