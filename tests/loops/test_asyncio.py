@@ -54,12 +54,13 @@ async def test_spawn_is_a_coroutine():
 
 
 async def test_no_task_handler_or_thread_serves_a_child(backend):
-    before = asyncio.all_tasks(), signal.getsignal(signal.SIGCHLD), threading.enumerate()
-    native = threads()
+    before = asyncio.all_tasks(), signal.getsignal(signal.SIGCHLD)
+    native, pythons = threads(), set(threading.enumerate())
     running = asyncio.create_task(run(["sleep", "60"], timeout=60))
     await asyncio.sleep(0.02)
     tasks = asyncio.all_tasks() - {running}
-    assert (tasks, signal.getsignal(signal.SIGCHLD), threading.enumerate()) == before
+    assert (tasks, signal.getsignal(signal.SIGCHLD)) == before
+    assert set(threading.enumerate()) <= pythons  # An earlier test's idle worker may have ended.
     assert len(threads() - native) == (backend == "vfork")
     running.cancel()
     await asyncio.wait([running])
