@@ -4,6 +4,7 @@ import asyncio
 import io
 import itertools
 import os
+import threading
 import time
 import types
 
@@ -110,6 +111,9 @@ async def sweep(use, attempt):
     before = descriptors()
     for point in itertools.count():
         reached = await attempt(point)
+        for thread in threading.enumerate():
+            if thread.name == "aiochild":  # A cancelled look-up ends by itself, with its files.
+                thread.join(10)
         assert (children(), descriptors()) == ([], before), f"at await {point}"
         if reached <= point:
             break
