@@ -45,18 +45,21 @@ def test_the_childrens_groups_die_with_a_killed_host(way, with_the_server, nothi
 def test_a_result_too_large_for_the_host_is_one_memory_error(loop_name, monkeypatch):
     monkeypatch.setenv("MIMALLOC_ARENA_RESERVE", "0")  # or a free-threaded Python has 1 GiB in hand
     code = """
-        import resource
+        import functools, resource
         from tests.forkserver.support import attempt
         from tests.support.processes import children_of
+        # To flush our own streams may take a thread, and Python hangs if that finds no memory.
+        quiet = dict(stdout=aiochild.DEVNULL, stderr=aiochild.DEVNULL)
         async def main():
-            async with aiochild.ForkServer() as server, server.pool(1) as pool:
+            async with aiochild.ForkServer() as server, server.pool(1, **quiet) as pool:
+                server_call = functools.partial(server.call, **quiet)
                 with open("/proc/self/statm") as file:
                     used = int(file.read().split()[0]) * resource.getpagesize()
                 resource.setrlimit(resource.RLIMIT_AS, (used + 50 * 2**20, resource.RLIM_INFINITY))
-                for call in (pool.call, server.call):
+                for call in (pool.call, server_call):
                     error = await attempt(call(bytes, 10**8, timeout=60))
                     print(type(error).__name__, children_of(children()[0]))
-                print(await server.call(int), await pool.call(int))
+                print(await server_call(int), await pool.call(int))
         go(main)
     """
     assert in_host(code, loop_name) == "MemoryError []\n" * 2 + "0 0\n"
