@@ -113,14 +113,14 @@ def test_a_kernel_whose_group_signal_only_seems_to_work():
 def test_a_change_of_user_copies_none_of_the_hosts_memory():
     code = """
         import resource
-        ballast = bytearray(b"x") * 2**24
+        ballast = bytearray(b"x") * 2**26
         aiochild.run_sync(["true"], user=54327, group=54327)
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        ballast[::4096] = bytes(2**12)  # After a fork, each of these pages would fault.
+        ballast[::4096] = bytes(2**14)  # After a fork, each of these pages would fault.
         print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
         import ctypes; assert ctypes.CDLL(None).prctl(3) == 1  # still dumpable
     """
-    assert int(in_fork(code)) < 7
+    assert int(in_fork(code)) < 31  # the fewest huge pages that the ballast can have
 
 
 @needs_root
